@@ -1,0 +1,59 @@
+/*
+ * Pools of CUDA memory (type=cuda:device, cuda:managed, cuda:host): stream order, and sharing
+ * between processes. This header needs no CUDA header.
+ *
+ * mpool_free() and mpool_realloc() assume that no queued work uses the block any more, and do not
+ * wait for any. mpool_alloc() returns a block that any stream may use at once.
+ */
+#ifndef MPOOL_GPU_H
+#define MPOOL_GPU_H
+
+#include <mpool/mpool.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/**
+ * Allocates a block for work that is queued on `stream` from now on. `stream` is a CUstream or
+ * cudaStream_t of the device's primary context. NULL is the legacy default stream, however the
+ * caller was compiled; pass cudaStreamPerThread for that one. Zeroing is queued on the stream.
+ * A stream that is being captured gets MPOOL_ERR_NOT_SUPPORTED, and its capture goes on.
+ */
+MPOOL_API void *mpool_gpu_alloc(mpool_t *pool, size_t size, size_t align, unsigned flags,
+                                void *stream);
+
+/**
+ * Frees a block that work queued on `stream` may still use. That stream can have it again at
+ * once, and others once that work is done. A NULL pool is the pointer's owner.
+ */
+MPOOL_API mpool_status_t mpool_gpu_free(mpool_t *pool, void *ptr, void *stream);
+
+/** An exported block as plain bytes, to send to another process on the same machine. */
+typedef struct {
+    unsigned char bytes[128];
+} mpool_gpu_handle_t;
+
+/**
+ * Exports a live block of a pool with shareable=yes. Its segment then stays allocated, even past
+ * the pool's end, until each export of it is withdrawn.
+ */
+MPOOL_API mpool_status_t mpool_gpu_export(const void *ptr, mpool_gpu_handle_t *handle);
+
+/** Ends one export. Peers must have called mpool_gpu_close() and mpool_gpu_close_idle() first. */
+MPOOL_API mpool_status_t mpool_gpu_withdraw(const mpool_gpu_handle_t *handle);
+
+/** Opens an exported block for use on a device. Each segment is opened only once. */
+MPOOL_API mpool_status_t mpool_gpu_open(const mpool_gpu_handle_t *handle, int device, void **ptr,
+                                        size_t *size);
+
+/** Ends one mpool_gpu_open(). The segment stays open, for the next block in it. */
+MPOOL_API mpool_status_t mpool_gpu_close(void *ptr);
+
+/** Closes the segments in which no block is open. */
+MPOOL_API mpool_status_t mpool_gpu_close_idle(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

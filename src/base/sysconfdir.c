@@ -1,0 +1,3 @@
+#include "base/settings.h"
+
+const char mpool_sysconfdir[] = MPOOL_SYSCONFDIR;

@@ -1,0 +1,38 @@
+/* What the bridge's entry points share. */
+#ifndef MPOOL_BRIDGE_MPI_BRIDGE_H
+#define MPOOL_BRIDGE_MPI_BRIDGE_H
+
+#include <dlfcn.h>
+#include <mpi.h>
+#include <mpool/mpool.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+/*
+ * Fortran bindings call the PMPI_ names, and so do profilers, so the bridge has both names of each
+ * call, and reaches MPI's own as the next definition.
+ */
+#define BOTH_NAMES(name) MPOOL_API __typeof__(name) P##name __attribute__((alias(#name)))
+#define MPIS_OWN(name) (__extension__(__typeof__(&(name))) dlsym(RTLD_NEXT, "P" #name))
+
+/* NULL until it has started. */
+extern __attribute__((visibility("hidden"))) _Atomic(mpool_t *) mpool_bridge_default_pool;
+
+/* Call after MPI's own init. It joins mpool and makes the default pool, or raises an MPI error. */
+int mpool_bridge_start(void);
+
+/* What a call asks for. */
+typedef struct {
+    mpool_t *pool;
+    size_t align;
+    bool has_hints; /* of its own */
+} mpool_wish_t;
+
+/* After mpool_bridge_start(). These two return an MPI error class, and raise nothing. */
+int mpool_bridge_read_wish(MPI_Aint size, MPI_Info info, const void *baseptr, mpool_wish_t *wish);
+int mpool_bridge_allocate(const mpool_wish_t *wish, MPI_Aint size, void **block);
+
+/* Raises mpool's last error through MPI's error handler, and returns the code. */
+int mpool_bridge_raise(MPI_Comm comm, int error_class, const char *call);
+
+#endif

@@ -1,0 +1,85 @@
+/* Joins mpool when MPI starts, and leaves it when MPI ends. */
+#include "bridge.h"
+#include "pools.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+/* More than any MPI's MPI_MAX_LIBRARY_VERSION_STRING. */
+#define VERSION_MAX 16384
+
+#ifdef OPEN_MPI
+#define OTHER_FAMILY "MPICH"
+#else
+#define OTHER_FAMILY "Open MPI"
+#endif
+
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+_Atomic(mpool_t *) mpool_bridge_default_pool;
+
+static mpool_status_t join_mpool(void)
+{
+    mpool_status_t status = mpool_init();
+    if (status != MPOOL_OK)
+        return status;
+    mpool_t *pool = NULL;
+    status = mpool_bridge_pool_for(NULL, &pool);
+    if (status == MPOOL_OK)
+        mpool_bridge_default_pool = pool;
+    else
+        mpool_finalize();
+    return status;
+}
+
+int mpool_bridge_start(void)
+{
+    if (mpool_bridge_default_pool)
+        return MPI_SUCCESS;
+    pthread_mutex_lock(&start_lock);
+    mpool_status_t status = mpool_bridge_default_pool ? MPOOL_OK : join_mpool();
+    pthread_mutex_unlock(&start_lock);
+    return status == MPOOL_OK ? MPI_SUCCESS
+                              : mpool_bridge_raise(MPI_COMM_WORLD, MPI_ERR_OTHER, "start-up");
+}
+
+/* For a program behind a script, which mpool_run can't look at. The two families' handles differ.
+ */
+static bool is_our_mpi(void)
+{
+    static char version[VERSION_MAX];
+    int length = 0;
+    PMPI_Get_library_version(version, &length);
+    if (!strstr(version, OTHER_FAMILY))
+        return true;
+    fprintf(stderr,
+            "mpool: the program uses another MPI than the bridge was built for: %.*s; build mpool "
+            "with that MPI's MPICC\n",
+            (int)strcspn(version, ",\n"), version);
+    return false;
+}
+
+MPOOL_API int MPI_Init(int *argc, char ***argv)
+{
+    int result = is_our_mpi() ? MPIS_OWN(MPI_Init)(argc, argv) : MPI_ERR_OTHER;
+    return result == MPI_SUCCESS ? mpool_bridge_start() : result;
+}
+BOTH_NAMES(MPI_Init);
+
+MPOOL_API int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
+{
+    int result =
+        is_our_mpi() ? MPIS_OWN(MPI_Init_thread)(argc, argv, required, provided) : MPI_ERR_OTHER;
+    return result == MPI_SUCCESS ? mpool_bridge_start() : result;
+}
+BOTH_NAMES(MPI_Init_thread);
+
+/* mpool goes last, since attribute callbacks may still allocate and free. */
+MPOOL_API int MPI_Finalize(void)
+{
+    int result = MPIS_OWN(MPI_Finalize)();
+    if (atomic_exchange(&mpool_bridge_default_pool, NULL))
+        mpool_finalize();
+    return result;
+}
+BOTH_NAMES(MPI_Finalize);

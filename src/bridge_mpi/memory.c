@@ -1,0 +1,87 @@
+/* Serves MPI_Alloc_mem and MPI_Free_mem from mpool, through MPI's profiling interface. */
+#include "bridge.h"
+#include "pools.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+static int info_value(MPI_Info info, const char *key, char value[MPI_MAX_INFO_VAL + 1])
+{
+    int found = 0;
+    PMPI_Info_get(info, key, MPI_MAX_INFO_VAL, value, &found);
+    return found;
+}
+
+static mpool_status_t read_info(MPI_Info info, mpool_wish_t *wish)
+{
+    char value[MPI_MAX_INFO_VAL + 1];
+    if (info_value(info, "mpi_minimum_memory_alignment", value)) {
+        char *end = NULL;
+        errno = 0;
+        long long wanted = strtoll(value, &end, 10);
+        if (errno || *end || wanted <= 0 || (wanted & (wanted - 1)))
+            return MPOOL_FAIL(MPOOL_ERR_INVALID,
+                              "mpi_minimum_memory_alignment is '%.40s'; it must be a power of two",
+                              value);
+        wish->align = (size_t)wanted;
+    }
+    wish->has_hints = info_value(info, "mpool_hints", value);
+    return wish->has_hints ? mpool_bridge_pool_for(value, &wish->pool) : MPOOL_OK;
+}
+
+int mpool_bridge_read_wish(MPI_Aint size, MPI_Info info, const void *baseptr, mpool_wish_t *wish)
+{
+    *wish = (mpool_wish_t){.pool = mpool_bridge_default_pool};
+    if (size < 0 || !baseptr) {
+        mpool_set_error(MPOOL_ERR_INVALID, "the size is negative, or baseptr is NULL");
+        return MPI_ERR_ARG;
+    }
+    mpool_status_t status = info == MPI_INFO_NULL ? MPOOL_OK : read_info(info, wish);
+    if (status == MPOOL_ERR_UNAVAILABLE || status == MPOOL_ERR_NO_MEMORY)
+        return MPI_ERR_NO_MEM;
+    return status == MPOOL_OK ? MPI_SUCCESS : MPI_ERR_INFO_VALUE;
+}
+
+/* MPI's alignment is a minimum, so the pool's own default still holds where it is larger. */
+int mpool_bridge_allocate(const mpool_wish_t *wish, MPI_Aint size, void **block)
+{
+    size_t align = wish->align > mpool_default_alignment(wish->pool) ? wish->align : 0;
+    void *made = mpool_alloc(wish->pool, (size_t)size, align, 0);
+    if (!made && size > 0)
+        return MPI_ERR_NO_MEM;
+    *block = made;
+    return MPI_SUCCESS;
+}
+
+static __attribute__((noinline)) int alloc_with_info(MPI_Aint size, MPI_Info info, void **base)
+{
+    int result = mpool_bridge_start();
+    if (result != MPI_SUCCESS)
+        return result;
+    mpool_wish_t wish;
+    int error = mpool_bridge_read_wish(size, info, base, &wish);
+    if (error == MPI_SUCCESS)
+        error = mpool_bridge_allocate(&wish, size, base);
+    return error ? mpool_bridge_raise(MPI_COMM_WORLD, error, "MPI_Alloc_mem") : MPI_SUCCESS;
+}
+
+MPOOL_API int MPI_Alloc_mem(MPI_Aint size, MPI_Info info, void *baseptr)
+{
+    mpool_t *pool = atomic_load_explicit(&mpool_bridge_default_pool, memory_order_acquire);
+    if (!pool || info != MPI_INFO_NULL || size <= 0 || !baseptr)
+        return alloc_with_info(size, info, baseptr);
+    void *block = mpool_alloc(pool, (size_t)size, 0, 0);
+    if (!block)
+        return mpool_bridge_raise(MPI_COMM_WORLD, MPI_ERR_NO_MEM, "MPI_Alloc_mem");
+    *(void **)baseptr = block;
+    return MPI_SUCCESS;
+}
+BOTH_NAMES(MPI_Alloc_mem);
+
+MPOOL_API int MPI_Free_mem(void *base)
+{
+    return mpool_free(NULL, base) == MPOOL_OK
+               ? MPI_SUCCESS
+               : mpool_bridge_raise(MPI_COMM_WORLD, MPI_ERR_BASE, "MPI_Free_mem");
+}
+BOTH_NAMES(MPI_Free_mem);

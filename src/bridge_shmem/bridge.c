@@ -1,0 +1,174 @@
+/* Serves OpenSHMEM's allocation calls from a symmetric heap in one block of OpenSHMEM's own. */
+#include "sizing.h"
+
+#include <mpool/symheap.h>
+#include <pshmem.h>
+#include <shmem.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* For OpenSHMEM's own rounding and records, and for Fortran's SHPALLOC. */
+#define HEADROOM ((size_t)8 << 20)
+#define STAGING_SIZE 256
+
+static mpool_symheap_t *heap;
+static size_t heap_size;
+static char *staging, *range;
+
+static void report(const char *call)
+{
+    bool full = mpool_last_status() == MPOOL_ERR_NO_MEMORY;
+    fprintf(stderr, "mpool: %s failed: %s%s\n", call, mpool_last_error(),
+            full ? ", with " MPOOL_SHMEM_SIZE_VARIABLE " or the hint size=" : "");
+}
+
+static mpool_status_t barrier(void *unused)
+{
+    (void)unused;
+    pshmem_barrier_all();
+    return MPOOL_OK;
+}
+
+static mpool_status_t allgather(void *unused, const void *mine, void *all, size_t size)
+{
+    if (size > STAGING_SIZE)
+        return MPOOL_FAIL(MPOOL_ERR_INVALID, "the bridge can't gather %zu bytes", size);
+    memcpy(staging, mine, size);
+    pshmem_barrier_all();
+    for (int rank = 0; rank < pshmem_n_pes(); rank++)
+        pshmem_getmem((char *)all + (size_t)rank * size, staging, size, rank);
+    return barrier(unused);
+}
+
+/* Open MPI ignores the specification's variable, and reads one of its own. */
+static mpool_status_t before_init(void)
+{
+    if (heap_size)
+        return MPOOL_OK;
+    mpool_status_t status = mpool_init();
+    if (status == MPOOL_OK)
+        status = mpool_shmem_heap_size(&heap_size);
+    char value[32];
+    snprintf(value, sizeof value, "%zu", heap_size + HEADROOM);
+    if (status == MPOOL_OK) {
+        setenv(MPOOL_SHMEM_SIZE_VARIABLE, value, 1);
+        setenv("SHMEM_SYMMETRIC_HEAP_SIZE", value, 1);
+        unsetenv("SMA_SYMMETRIC_SIZE");
+    }
+    return status;
+}
+
+static mpool_status_t make_heap(void)
+{
+    staging = pshmem_malloc(STAGING_SIZE);
+    range = pshmem_align(4096, heap_size);
+    if (!staging || !range)
+        return MPOOL_FAIL(
+            MPOOL_ERR_UNAVAILABLE,
+            "OpenSHMEM can't give a heap of %zu bytes; lower " MPOOL_SHMEM_SIZE_VARIABLE,
+            heap_size);
+    mpool_options_t options = {.struct_size = sizeof options, .base = range, .size = heap_size};
+    mpool_team_t team = {.struct_size = sizeof team,
+                         .rank = pshmem_my_pe(),
+                         .size = pshmem_n_pes(),
+                         .barrier = barrier,
+                         .allgather = allgather};
+    return mpool_symheap_create(MPOOL_SHMEM_HINTS, &options, &team, 0, &heap);
+}
+
+/* shmem_init can't return an error, and the parameters asked for what the job can't have. */
+static void after_init(mpool_status_t status)
+{
+    if (heap || (status == MPOOL_OK && make_heap() == MPOOL_OK))
+        return;
+    report("start-up");
+    pshmem_global_exit(EXIT_FAILURE);
+}
+
+MPOOL_API void shmem_init(void)
+{
+    mpool_status_t status = before_init();
+    pshmem_init();
+    after_init(status);
+}
+
+MPOOL_API int shmem_init_thread(int requested, int *provided)
+{
+    mpool_status_t status = before_init();
+    int result = pshmem_init_thread(requested, provided);
+    if (result == 0)
+        after_init(status);
+    return result;
+}
+
+MPOOL_API void start_pes(int npes)
+{
+    mpool_status_t status = before_init();
+    pstart_pes(npes);
+    after_init(status);
+}
+
+MPOOL_API void shmem_finalize(void)
+{
+    if (heap && mpool_symheap_destroy(heap) == MPOOL_OK) {
+        pshmem_free(range);
+        pshmem_free(staging);
+        mpool_finalize();
+    }
+    heap = NULL;
+    pshmem_finalize();
+}
+
+static void *checked(const char *call, void *block, bool asked)
+{
+    if (!block && asked)
+        report(call);
+    return block;
+}
+
+MPOOL_API void *shmem_malloc(size_t size)
+{
+    return checked("shmem_malloc", mpool_symheap_malloc(heap, size), size);
+}
+
+MPOOL_API void *shmem_calloc(size_t count, size_t size)
+{
+    return checked("shmem_calloc", mpool_symheap_calloc(heap, count, size), count && size);
+}
+
+MPOOL_API void *shmem_align(size_t align, size_t size)
+{
+    return checked("shmem_align", mpool_symheap_align(heap, align, size), size);
+}
+
+MPOOL_API void shmem_free(void *ptr)
+{
+    if (mpool_symheap_free(heap, ptr) != MPOOL_OK)
+        report("shmem_free");
+}
+
+MPOOL_API void *shmem_realloc(void *ptr, size_t size)
+{
+    if (size == 0)
+        shmem_free(ptr);
+    return size ? checked("shmem_realloc", mpool_symheap_realloc(heap, ptr, size), true) : NULL;
+}
+
+/* The specification's hints only promise a kind of use, and may be ignored. */
+MPOOL_API void *shmem_malloc_with_hints(size_t size,
+                                        long hints); // NOLINT(readability-redundant-declaration)
+MPOOL_API void *shmem_malloc_with_hints(size_t size, long hints)
+{
+    (void)hints;
+    return shmem_malloc(size);
+}
+
+#define ALSO_NAMED(name, original)                                                                 \
+    MPOOL_API __typeof__(original)(name) __attribute__((alias(#original)))
+ALSO_NAMED(shmemx_malloc_with_hint, shmem_malloc_with_hints);
+ALSO_NAMED(shmalloc, shmem_malloc);
+ALSO_NAMED(shmemalign, shmem_align);
+ALSO_NAMED(shrealloc, shmem_realloc);
+ALSO_NAMED(shfree, shmem_free);

@@ -1,0 +1,104 @@
+/*
+ * The heap's shared state. Memory flows source -> segment -> span -> (depot) -> thread cache.
+ *
+ * Lock order: the threads lock, then one heap's lock. The source and the release callbacks are
+ * called with neither.
+ */
+#ifndef MPOOL_HEAP_HEAP_INTERNAL_H
+#define MPOOL_HEAP_HEAP_INTERNAL_H
+
+#include "base/pool.h"
+#include "heap/records.h"
+#include "heap/span.h"
+
+#include <mpool/heap.h>
+#include <pthread.h>
+
+typedef struct mpool_heap mpool_heap_t;
+
+/* The memory of one domain. Each thread has a cache of it at `slot`. */
+typedef struct {
+    mpool_heap_t *heap;
+    uint32_t slot;
+    struct mpool_depot *depots; /* one for each class, once any is used */
+    struct mpool_heap_segment *recent;
+    mpool_extents_t extents; /* indexed by page number */
+    mpool_list_t slabs[MPOOL_SLAB_CLASSES];
+} mpool_arena_t;
+
+typedef struct mpool_heap_segment {
+    mpool_segment_t mapping;
+    mpool_arena_t *arena;
+    mpool_extent_id_t fence;
+    size_t punched;    /* bytes given back; their pages count as allocated */
+    bool oversized;    /* for one large block */
+    size_t used;       /* bytes in spans */
+    char *untouched;   /* nothing from here on has been handed out */
+    mpool_list_t link; /* in `busy` or `idle` */
+} mpool_heap_segment_t;
+
+/* How much more than `idle_keep` a pool keeps, having had to map again what it just gave back. */
+typedef struct {
+    uint64_t extra;
+    uint64_t released, released_at;
+    uint64_t period_start, least_out, most_out;
+} mpool_retention_t;
+
+struct mpool_heap {
+    mpool_module_t module;
+    mpool_source_t source;
+    mpool_t *pool;
+    uint64_t limit, idle_keep, cache_budget;
+    uint32_t *cpu_slots;
+    mpool_list_t link;      /* under the threads lock */
+    atomic_uint in_transit; /* threads that hold some of its memory outside the lock */
+
+    pthread_mutex_t lock;           /* guards all below, and the arenas */
+    uint64_t out_bytes, out_blocks; /* with users or in thread caches */
+    uint64_t peak_out, depot_blocks;
+    uint64_t out_at_refill; /* UINT64_MAX makes the next check for sparseness a real one */
+    uint64_t allocations;   /* apart from those that live caches have counted */
+    uint64_t reserved, peak_reserved, idle_bytes, fallback_bytes;
+    uint64_t committed; /* `reserved`, and what is being mapped or unmapped */
+    uint64_t maps, unmaps;
+    uint64_t segment_changes;
+    mpool_list_t busy, idle; /* segments; the longest idle first */
+    mpool_list_t surplus;    /* detached segments, for whoever unlocks next to unmap */
+    mpool_list_t caches;
+    mpool_retention_t retention;
+    mpool_records_t records;
+
+    unsigned arena_count;
+    mpool_arena_t arenas[];
+};
+
+static inline mpool_heap_t *mpool_heap_of(mpool_module_t *module)
+{
+    return MPOOL_CONTAINER_OF(module, mpool_heap_t, module);
+}
+
+static inline void mpool_heap_count_in(mpool_heap_t *heap, size_t blocks, size_t size)
+{
+    heap->out_blocks -= blocks;
+    heap->out_bytes -= blocks * size;
+}
+
+static inline void mpool_heap_note_peak(mpool_heap_t *heap)
+{
+    heap->peak_out = mpool_max(heap->peak_out, heap->out_bytes);
+}
+
+/* False where an audit, or a component's module around the heap, must see all calls. */
+static inline bool mpool_heap_is_direct(const mpool_heap_t *heap)
+{
+    const mpool_t *pool = heap->pool;
+    return !pool->audit && (pool->primary.module == &heap->module || pool->inner == &heap->module ||
+                            pool->fallback.module == &heap->module);
+}
+
+static inline bool mpool_heap_is_open(const mpool_heap_t *heap)
+{
+    return MPOOL_LOAD(heap->pool->state) == MPOOL_POOL_OPEN;
+}
+
+#endif

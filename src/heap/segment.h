@@ -1,0 +1,55 @@
+/* Segments: how they are sized, when they go back, and the calls to the source. */
+#ifndef MPOOL_HEAP_SEGMENT_H
+#define MPOOL_HEAP_SEGMENT_H
+
+#include "heap/central.h"
+
+static inline mpool_heap_segment_t *mpool_segment_of(mpool_list_t *link)
+{
+    return MPOOL_CONTAINER_OF(link, mpool_heap_segment_t, link);
+}
+
+/*
+ * Without the lock: maps a segment that can hold the cut. It is in transit until
+ * mpool_segment_attach(). `*at_limit` tells the `size` hint from a source that is full.
+ */
+mpool_status_t mpool_segment_map(mpool_arena_t *arena, const mpool_cut_t *cut,
+                                 mpool_heap_segment_t **segment, bool *at_limit);
+
+/* Without the lock: waits until no other thread has this heap's memory in transit. */
+void mpool_segments_wait(mpool_heap_t *heap);
+
+/* Without the lock: gives back the segments of a list, and ends their transit. */
+void mpool_segments_unmap(mpool_heap_t *heap, mpool_list_t *segments);
+
+/* Without the lock: gives back part of a segment, and ends its transit. */
+void mpool_segment_punch(mpool_heap_segment_t *segment, void *base, size_t size);
+
+/* The rest run under the lock. If attaching finds no memory, the segment becomes surplus. */
+bool mpool_segment_attach(mpool_heap_segment_t *segment);
+
+/* Makes an idle segment surplus. */
+void mpool_segment_detach(mpool_heap_segment_t *segment);
+
+mpool_heap_segment_t *mpool_segment_at(mpool_heap_t *heap, const void *address);
+
+/* The same for an address that is known to be the arena's; usually that of the last call. */
+static inline mpool_heap_segment_t *mpool_segment_of_extent(mpool_arena_t *arena, const char *start)
+{
+    const mpool_heap_segment_t *recent = arena->recent;
+    if (!recent || (uintptr_t)start - (uintptr_t)recent->mapping.base >= recent->mapping.size)
+        arena->recent = mpool_segment_at(arena->heap, start);
+    return arena->recent;
+}
+
+/* True if the bytes were never handed out before. */
+bool mpool_segment_use(mpool_heap_segment_t *segment, char *start, size_t bytes);
+void mpool_segment_unuse(mpool_heap_segment_t *segment, size_t bytes);
+
+/* Whether most of the reserve is free, and more of it than the pool would keep idle. */
+bool mpool_segments_are_sparse(const mpool_heap_t *heap);
+
+/* Unlocks, and unmaps the idle segments that the rule gives back, or all of them. */
+void mpool_heap_settle_and_unlock(mpool_heap_t *heap, bool all);
+
+#endif

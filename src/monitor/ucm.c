@@ -1,0 +1,121 @@
+/*
+ * UCX's memory hooks. They patch the C library as soon as libucs is loaded, and patchers overwrite
+ * each other silently, so this looks before it loads, and keeps an eye on the patch afterwards.
+ */
+#include "monitor/monitor.h"
+#include "monitor/patches.h"
+#include "monitor/ucx_loader.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/text.h"
+
+#include <stdlib.h>
+#include <ucm/api/ucm.h>
+
+typedef struct {
+    MPOOL_FUNCTION(ucm_set_event_handler);
+    MPOOL_FUNCTION(ucm_unset_event_handler);
+} ucm_api_t;
+
+static ucm_api_t api;
+static void *library;
+static const volatile uint64_t *munmap_code;
+static atomic_bool displaced;
+
+static void on_event(ucm_event_type_t type, ucm_event_t *event, void *unused)
+{
+    (void)unused;
+    if (type == UCM_EVENT_VM_UNMAPPED)
+        mpool_listeners_notify(&mpool_ucm_monitor.listeners, event->vm_unmapped.address,
+                               event->vm_unmapped.size);
+}
+
+static void guard_patch(void)
+{
+    mpool_ucm_monitor.guard = munmap_code;
+    mpool_ucm_monitor.guard_value = *munmap_code;
+}
+
+static void stop(void)
+{
+    api.ucm_unset_event_handler(UCM_EVENT_VM_UNMAPPED, on_event, NULL);
+}
+
+static mpool_status_t fail_hook_mode(void)
+{
+    return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                      "UCX's hooks would miss the C library's own unmaps; unset "
+                      "UCX_MEM_MMAP_HOOK_MODE, or " MPOOL_USE_MANUAL_TEXT);
+}
+
+/* Before loading, since UCX 1.22 can abort in its reloc mode. */
+static mpool_status_t check(void)
+{
+    const char *mode = getenv("UCX_MEM_MMAP_HOOK_MODE");
+    return mode && !mpool_text_equal_nocase(mode, "bistro") ? fail_hook_mode()
+                                                            : mpool_ucx_may_load();
+}
+
+static mpool_status_t start(void)
+{
+    static const mpool_symbol_t symbols[] = {MPOOL_SYMBOL(ucm_api_t, ucm_set_event_handler),
+                                             MPOOL_SYMBOL(ucm_api_t, ucm_unset_event_handler)};
+    /* libucm can't be loaded without libucs, which brings it along. */
+    mpool_status_t status = check();
+    if (status == MPOOL_OK && !library)
+        status = mpool_ucx_open("libucs.so.0", symbols, MPOOL_COUNT_OF(symbols), &api, &library);
+    if (status != MPOOL_OK)
+        return status;
+    if (!(munmap_code = mpool_libc_function("munmap")))
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "the C library's munmap can't be found, as in a "
+                                                 "static program; " MPOOL_USE_MANUAL_TEXT);
+    /* A patch that is there is UCX's own, or the host's; the proof shows if its events arrive. */
+    int flags = mpool_libc_has_memory_hooks() ? UCM_EVENT_FLAG_NO_INSTALL : 0;
+    if (api.ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED | flags, 0, on_event, NULL) != UCS_OK)
+        return MPOOL_FAIL(
+            MPOOL_ERR_UNAVAILABLE,
+            "UCX gives no memory events; unset UCX_MEM_EVENTS, or " MPOOL_USE_MANUAL_TEXT);
+    status = mpool_libc_is_patched("munmap") ? mpool_monitor_prove(&mpool_ucm_monitor)
+                                             : fail_hook_mode();
+    if (status != MPOOL_OK) {
+        stop();
+        return status;
+    }
+    displaced = false;
+    guard_patch();
+    return MPOOL_OK;
+}
+
+/* The patch has changed. Anything may have gone unheard since, but the newcomer may pass events on.
+ */
+static bool settle(void)
+{
+    mpool_monitors_lock();
+    if (!displaced && !mpool_monitor_is_settled(&mpool_ucm_monitor)) {
+        mpool_listeners_notify(&mpool_ucm_monitor.listeners, NULL, SIZE_MAX);
+        mpool_saved_error_t saved;
+        mpool_error_save(&saved);
+        displaced = mpool_monitor_prove(&mpool_ucm_monitor) != MPOOL_OK;
+        mpool_error_restore(&saved);
+        if (displaced)
+            mpool_log(MPOOL_LOG_WARNING, "%s", mpool_ucm_monitor.why_deaf);
+        else
+            guard_patch();
+    }
+    if (displaced) {
+        mpool_ucm_monitor.guard_value = 1;
+        mpool_ucm_monitor.guard = &mpool_monitor_zero;
+    }
+    mpool_monitors_unlock();
+    return !displaced;
+}
+
+mpool_monitor_t mpool_ucm_monitor = {
+    .name = "ucm",
+    .check = check,
+    .start = start,
+    .stop = stop,
+    .watch = mpool_is_host_memory,
+    .settle = settle,
+    .why_deaf = "another library has replaced UCX's memory hooks; " MPOOL_USE_MANUAL_TEXT,
+    .guard = &mpool_monitor_zero};

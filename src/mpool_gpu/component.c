@@ -1,0 +1,36 @@
+/* CUDA memory: on a device, managed, or pinned on the host. */
+#include "mpool_gpu/create.h"
+
+#include <limits.h>
+#include <mpool/heap.h>
+
+#define DEVICE_HELP "The CUDA device's ordinal"
+#define UNIT_HELP "What a fixed segment is carved in: a power of two"
+
+static const mpool_option_t params[] = {
+    {MPOOL_OPTION("device", MPOOL_TYPE_INT, DEVICE_HELP), .default_value = "0", .max = INT_MAX},
+    {MPOOL_OPTION("unit", MPOOL_TYPE_SIZE, UNIT_HELP), .default_value = "256"},
+    {0},
+};
+
+static const mpool_option_t hints[] = {
+    {MPOOL_OPTION("type", MPOOL_TYPE_CHOICE, "The type of memory"),
+     .choices = "cuda:device|cuda:managed|cuda:host"},
+    {MPOOL_OPTION("device", MPOOL_TYPE_INT, DEVICE_HELP), .max = INT_MAX},
+    {MPOOL_OPTION("shareable", MPOOL_TYPE_BOOL, "Other processes can open its blocks")},
+    {MPOOL_OPTION("fixed", MPOOL_TYPE_BOOL, "Take all of size= at once, as one segment")},
+    {MPOOL_OPTION("unit", MPOOL_TYPE_SIZE, UNIT_HELP)},
+    {MPOOL_OPTION("size", MPOOL_TYPE_SHARE, "The most that the pool may take from its source"),
+     .min = 1, .max = INT64_MAX},
+    {MPOOL_OPTION("idle_keep", MPOOL_TYPE_SIZE, "mpool_base_idle_keep for this pool")},
+    {MPOOL_OPTION("thread_cache", MPOOL_TYPE_SIZE, "mpool_base_thread_cache for this pool")},
+    {0},
+};
+
+const mpool_component_t mpool_gpu_component = {
+    MPOOL_COMPONENT("gpu", "CUDA device, managed and pinned memory", 10),
+    .flags = MPOOL_COMPONENT_TAKES_RANGE,
+    .params = params,
+    .hints = hints,
+    .query = mpool_gpu_query,
+    .create = mpool_gpu_create};

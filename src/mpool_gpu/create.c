@@ -1,0 +1,153 @@
+#include "mpool_gpu/create.h"
+
+#include "base/params.h"
+#include "base/request.h"
+#include "heap/range.h"
+#include "mpool_gpu/pool.h"
+#include "util/error.h"
+#include "util/number.h"
+
+#include <stdlib.h>
+
+#define DEFAULT_ALIGN 256
+#define SHARE_GRANULE (2 * MPOOL_MIB)
+
+static int64_t setting(const mpool_request_t *request, const char *key, const char *param)
+{
+    return mpool_request_number(request, key, mpool_param(param).number);
+}
+
+static mpool_gpu_type_t type_of(const mpool_request_t *request)
+{
+    return (mpool_gpu_type_t)mpool_request_number(request, "type", MPOOL_GPU_DEVICE);
+}
+
+static mpool_status_t find_device(const mpool_request_t *request, mpool_device_t *device)
+{
+    return mpool_device_find((int)setting(request, "device", "mpool_gpu_device"), device);
+}
+
+static const char *contradiction(const mpool_request_t *request)
+{
+    bool fixed = mpool_request_number(request, "fixed", false);
+    bool shareable = mpool_request_number(request, "shareable", false);
+    bool range = mpool_request_options(request)->base;
+    int64_t size = mpool_request_number(request, "size", 0);
+    if (fixed && !size && !range)
+        return "fixed=yes needs size=";
+    if (shareable && (type_of(request) != MPOOL_GPU_DEVICE || range))
+        return "only its own type=cuda:device memory can be shareable";
+    if (size < 0 && type_of(request) == MPOOL_GPU_HOST)
+        return "a share is of a device's memory, so give type=cuda:host a size in bytes";
+    if (mpool_request_hint(request, "unit") && !fixed && !range)
+        return "unit= is for fixed=yes";
+    if (!mpool_is_power_of_two((uint64_t)setting(request, "unit", "mpool_gpu_unit")))
+        return "unit= and mpool_gpu_unit take a power of two";
+    return NULL;
+}
+
+mpool_status_t mpool_gpu_query(const mpool_request_t *request)
+{
+    if (request->only_listing)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                          "not probed, since that starts CUDA; ask for type=cuda:device");
+    if (contradiction(request))
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s", contradiction(request));
+    mpool_device_t device;
+    mpool_status_t status = find_device(request, &device);
+    if (status == MPOOL_OK && type_of(request) == MPOOL_GPU_MANAGED &&
+        !mpool_device_has(&device, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY))
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "device %d has no managed memory", device.ordinal);
+    return status;
+}
+
+static mpool_status_t resolve_share(const mpool_request_t *request,
+                                    const mpool_gpu_memory_t *memory)
+{
+    int64_t share = -mpool_request_number(request, "size", 0);
+    size_t free_bytes = 0;
+    mpool_status_t status = share > 0 ? mpool_gpu_memory_free_bytes(memory, &free_bytes) : MPOOL_OK;
+    if (status == MPOOL_OK && share > 0)
+        mpool_request_resolve(
+            request, "size",
+            (int64_t)mpool_round_down(free_bytes * (size_t)share / 100, SHARE_GRANULE));
+    return status;
+}
+
+/* Mapped granules lack the legacy IPC handles that CUDA-aware MPIs rely on. */
+static unsigned capabilities_of(const mpool_gpu_memory_t *memory, bool may_use_granules)
+{
+    return (memory->type == MPOOL_GPU_DEVICE ? 0 : MPOOL_CAN_CPU_ACCESS) |
+           (may_use_granules ? 0 : MPOOL_CAN_MPI_ALLOC_MEM);
+}
+
+static mpool_status_t create_fixed(const mpool_request_t *request, mpool_gpu_pool_t *gpu)
+{
+    const mpool_options_t *options = mpool_request_options(request);
+    size_t unit = (size_t)setting(request, "unit", "mpool_gpu_unit");
+    size_t size = (size_t)mpool_request_number(request, "size", INT64_MAX);
+    size = options->base ? mpool_min(size, options->size) : size;
+    if (size < unit)
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "size=%s is less than one unit of %zu bytes",
+                          mpool_format_size(size).text, unit);
+    mpool_status_t status = options->base ? MPOOL_OK : mpool_gpu_memory_fix(&gpu->memory, size);
+    if (status != MPOOL_OK)
+        return status;
+    mpool_range_t range = {.base = options->base ? options->base : gpu->memory.fixed,
+                           .size = size,
+                           .unit = unit,
+                           .default_align = DEFAULT_ALIGN,
+                           .capabilities = capabilities_of(&gpu->memory, false),
+                           .remedy = "raise the hint size=, or the options' range",
+                           .copy = mpool_gpu_copy,
+                           .zero = mpool_gpu_zero,
+                           .arg = &gpu->memory};
+    return mpool_range_create(mpool_request_pool(request), &range, &gpu->heap);
+}
+
+static mpool_status_t create_heap(const mpool_request_t *request, mpool_gpu_pool_t *gpu)
+{
+    mpool_gpu_memory_t *memory = &gpu->memory;
+    bool may_grow = memory->type == MPOOL_GPU_DEVICE && !gpu->shareable;
+    bool grows =
+        may_grow &&
+        mpool_device_has(&memory->device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+    mpool_source_t source = {.struct_size = sizeof source,
+                             .arg = memory,
+                             .capabilities = capabilities_of(memory, may_grow),
+                             .default_align = DEFAULT_ALIGN,
+                             .copy = mpool_gpu_copy,
+                             .zero = mpool_gpu_zero};
+    mpool_gpu_separate_source(&source);
+    mpool_status_t status = grows ? mpool_gpu_growing_source(memory, &source) : MPOOL_OK;
+    return status == MPOOL_OK ? mpool_heap_create(request, &source, &gpu->heap) : status;
+}
+
+mpool_status_t mpool_gpu_create(const mpool_request_t *request, mpool_module_t **module)
+{
+    mpool_gpu_pool_t *gpu = calloc(1, sizeof *gpu);
+    if (!gpu)
+        return MPOOL_FAIL_METADATA();
+    gpu->memory.type = type_of(request);
+    gpu->shareable = mpool_request_number(request, "shareable", false);
+    mpool_status_t status = find_device(request, &gpu->memory.device);
+    if (status != MPOOL_OK || (status = mpool_gpu_memory_open(&gpu->memory)) != MPOOL_OK)
+        goto free_pool;
+    status = resolve_share(request, &gpu->memory);
+    if (status != MPOOL_OK)
+        goto close_memory;
+    bool fixed =
+        mpool_request_number(request, "fixed", false) || mpool_request_options(request)->base;
+    status = fixed ? create_fixed(request, gpu) : create_heap(request, gpu);
+    if (status != MPOOL_OK)
+        goto close_memory;
+    mpool_gpu_pool_wrap(gpu, mpool_request_pool(request));
+    *module = &gpu->module;
+    return MPOOL_OK;
+
+close_memory:
+    mpool_gpu_memory_close(&gpu->memory);
+free_pool:
+    free(gpu);
+    return status;
+}

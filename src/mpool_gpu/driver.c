@@ -1,0 +1,137 @@
+#include "mpool_gpu/driver.h"
+
+#include "base/runtime.h"
+#include "util/error.h"
+
+#include <unistd.h>
+
+mpool_cuda_t mpool_cuda;
+
+static void *library; /* under the runtime lock */
+static _Atomic pid_t started_in;
+
+static const char *describe(CUresult result)
+{
+    const char *text = NULL; /* the toolkit's stub leaves it unset */
+    return mpool_cuda.cuGetErrorString(result, &text) == CUDA_SUCCESS && text ? text
+                                                                              : "unknown error";
+}
+
+mpool_status_t mpool_cuda_fail(const char *call, CUresult result)
+{
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return MPOOL_FAIL(MPOOL_ERR_NO_MEMORY,
+                          "the CUDA driver is out of memory in %s; use less, call mpool_trim on "
+                          "other pools, or choose another device=",
+                          call);
+    return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "%s failed: %s (CUDA error %d)", call, describe(result),
+                      (int)result);
+}
+
+mpool_status_t mpool_cuda_check_process(void)
+{
+    if (started_in && started_in != getpid())
+        return MPOOL_FAIL(MPOOL_ERR_FORKED,
+                          "CUDA can't be used in a child that was forked after it "
+                          "started; fork first, or exec");
+    return MPOOL_OK;
+}
+
+#define SYMBOL(name) MPOOL_SYMBOL(mpool_cuda_t, name),
+
+static mpool_status_t start_driver(void)
+{
+    static const mpool_symbol_t symbols[] = {MPOOL_CUDA_FUNCTIONS(SYMBOL)};
+    if (!library && mpool_library_open("libcuda.so.1", symbols, MPOOL_COUNT_OF(symbols),
+                                       &mpool_cuda, &library) != MPOOL_OK)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "there is no driver for CUDA 12 or later: %s",
+                          mpool_last_error());
+    CUresult result = started_in ? CUDA_SUCCESS : mpool_cuda.cuInit(0);
+    if (result == CUDA_SUCCESS) {
+        started_in = getpid();
+        return MPOOL_OK;
+    }
+    if (result == CUDA_ERROR_STUB_LIBRARY)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                          "libcuda.so.1 is the toolkit's stub; take its stubs "
+                          "folder out of LD_LIBRARY_PATH");
+    if (result == CUDA_ERROR_NO_DEVICE)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "the CUDA driver finds no device; see nvidia-smi "
+                                                 "and CUDA_VISIBLE_DEVICES");
+    return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "the CUDA driver won't start: %s (CUDA error %d)",
+                      describe(result), (int)result);
+}
+
+mpool_status_t mpool_device_find(int ordinal, mpool_device_t *device)
+{
+    mpool_status_t status = mpool_cuda_check_process();
+    if (status != MPOOL_OK)
+        return status;
+    mpool_runtime_lock();
+    status = start_driver();
+    mpool_runtime_unlock();
+    int count = 0;
+    if (status == MPOOL_OK)
+        status = MPOOL_CUDA(cuDeviceGetCount, &count);
+    if (status != MPOOL_OK)
+        return status;
+    if (ordinal < 0 || ordinal >= count)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                          "there is no device=%d; the driver sees %d, from 0", ordinal, count);
+    *device = (mpool_device_t){.ordinal = ordinal};
+    return MPOOL_CUDA(cuDeviceGet, &device->device, ordinal);
+}
+
+bool mpool_device_has(const mpool_device_t *device, CUdevice_attribute attribute)
+{
+    int value = 0;
+    return mpool_cuda.cuDeviceGetAttribute(&value, attribute, device->device) == CUDA_SUCCESS &&
+           value;
+}
+
+mpool_status_t mpool_device_retain(mpool_device_t *device)
+{
+    return MPOOL_CUDA(cuDevicePrimaryCtxRetain, &device->context, device->device);
+}
+
+void mpool_device_release(const mpool_device_t *device)
+{
+    mpool_cuda.cuDevicePrimaryCtxRelease(device->device);
+}
+
+mpool_status_t mpool_device_enter(const mpool_device_t *device, bool relaxed, mpool_visit_t *visit)
+{
+    *visit = (mpool_visit_t){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+    CUcontext current = NULL;
+    mpool_status_t status = MPOOL_CUDA(cuCtxGetCurrent, &current);
+    if (status == MPOOL_OK && current != device->context) {
+        status = MPOOL_CUDA(cuCtxPushCurrent, device->context);
+        visit->pushed = status == MPOOL_OK;
+    }
+    if (status == MPOOL_OK && relaxed) {
+        status = MPOOL_CUDA(cuThreadExchangeStreamCaptureMode, &visit->mode);
+        visit->relaxed = status == MPOOL_OK;
+    }
+    if (status != MPOOL_OK)
+        mpool_device_leave(visit);
+    return status;
+}
+
+void mpool_device_enter_to_free(const mpool_device_t *device, mpool_visit_t *visit)
+{
+    mpool_saved_error_t saved;
+    mpool_error_save(&saved);
+    if (mpool_device_enter(device, true, visit) != MPOOL_OK)
+        mpool_device_enter(device, true, visit);
+    mpool_error_restore(&saved);
+}
+
+void mpool_device_leave(mpool_visit_t *visit)
+{
+    CUcontext popped = NULL;
+    if (visit->relaxed)
+        mpool_cuda.cuThreadExchangeStreamCaptureMode(&visit->mode);
+    if (visit->pushed)
+        mpool_cuda.cuCtxPopCurrent(&popped);
+    *visit = (mpool_visit_t){0};
+}

@@ -1,0 +1,74 @@
+/* The CUDA driver, loaded at first need, and a device's primary context. */
+#ifndef MPOOL_GPU_DRIVER_H
+#define MPOOL_GPU_DRIVER_H
+
+#include "util/compiler.h"
+#include "util/library.h"
+
+#include <cuda.h>
+
+// clang-format off
+#define MPOOL_CUDA_FUNCTIONS(X)                                                                    \
+    X(cuInit) X(cuGetErrorString) X(cuDeviceGetCount) X(cuDeviceGet) X(cuDeviceGetAttribute)       \
+    X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease) X(cuCtxGetCurrent)                    \
+    X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuThreadExchangeStreamCaptureMode) X(cuMemGetInfo)    \
+    X(cuMemAlloc) X(cuMemAllocManaged) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost)             \
+    X(cuMemGetAddressRange) X(cuMemGetAllocationGranularity) X(cuMemAddressReserve)                \
+    X(cuMemAddressFree) X(cuMemCreate) X(cuMemRelease) X(cuMemMap) X(cuMemUnmap) X(cuMemSetAccess) \
+    X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamDestroy)                       \
+    X(cuStreamSynchronize) X(cuStreamIsCapturing) X(cuStreamGetId) X(cuStreamWaitEvent)            \
+    X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)      \
+    X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle)
+// clang-format on
+
+#define MPOOL_CUDA_MEMBER(name) MPOOL_FUNCTION(name);
+typedef struct {
+    MPOOL_CUDA_FUNCTIONS(MPOOL_CUDA_MEMBER)
+} mpool_cuda_t;
+
+extern mpool_cuda_t mpool_cuda;
+
+/* Calls the driver, and words a failure. */
+#define MPOOL_CUDA(name, ...) mpool_cuda_status(#name, mpool_cuda.name(__VA_ARGS__))
+
+mpool_status_t mpool_cuda_fail(const char *call, CUresult result);
+
+static inline mpool_status_t mpool_cuda_status(const char *call, CUresult result)
+{
+    if (MPOOL_LIKELY(result == CUDA_SUCCESS))
+        return MPOOL_OK;
+    return mpool_cuda_fail(call, result) == MPOOL_ERR_NO_MEMORY ? MPOOL_ERR_NO_MEMORY
+                                                                : MPOOL_ERR_SYSTEM;
+}
+
+typedef struct {
+    int ordinal;
+    CUdevice device;
+    CUcontext context;
+} mpool_device_t;
+
+/* Fails in a child that was forked after the driver started. */
+mpool_status_t mpool_cuda_check_process(void);
+
+/* Starts the driver and finds the device, without making a context. */
+mpool_status_t mpool_device_find(int ordinal, mpool_device_t *device);
+bool mpool_device_has(const mpool_device_t *device, CUdevice_attribute attribute);
+mpool_status_t mpool_device_retain(mpool_device_t *device);
+void mpool_device_release(const mpool_device_t *device);
+
+typedef struct {
+    bool pushed, relaxed;
+    CUstreamCaptureMode mode;
+} mpool_visit_t;
+
+/*
+ * Makes the device's context current until mpool_device_leave(). `relaxed` also allows the calls
+ * that would otherwise break a graph capture in any thread.
+ */
+mpool_status_t mpool_device_enter(const mpool_device_t *device, bool relaxed, mpool_visit_t *visit);
+void mpool_device_leave(mpool_visit_t *visit);
+
+/* For giving memory back, which can't fail: it tries twice, and leaves the last error alone. */
+void mpool_device_enter_to_free(const mpool_device_t *device, mpool_visit_t *visit);
+
+#endif

@@ -1,0 +1,29 @@
+/* Blocks that other processes open, through the driver's legacy IPC handles. */
+#ifndef MPOOL_GPU_SHARING_H
+#define MPOOL_GPU_SHARING_H
+
+#include "mpool_gpu/driver.h"
+
+#include <mpool/gpu.h>
+
+/* What a mpool_gpu_handle_t holds. */
+typedef struct {
+    char magic[8];
+    uint64_t exporter;   /* a process, by a random number */
+    uint64_t serial;     /* of the export */
+    uint64_t base, size; /* of the segment, in the exporter */
+    uint64_t offset, block_size;
+    CUipcMemHandle ipc;
+    uint64_t checksum;
+} mpool_ticket_t;
+
+uint64_t mpool_ticket_checksum(const mpool_ticket_t *ticket);
+mpool_status_t mpool_ticket_read(const mpool_gpu_handle_t *handle, mpool_ticket_t *ticket);
+
+/* Whether this process made the ticket, and has not withdrawn it. */
+bool mpool_gpu_exports_include(const mpool_ticket_t *ticket);
+
+/* A pool is done with this allocation. True if it is exported; the last withdrawal frees it. */
+bool mpool_gpu_exports_adopt(const void *base);
+
+#endif

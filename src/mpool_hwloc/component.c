@@ -1,0 +1,77 @@
+/* Pages on chosen NUMA nodes: by number, by what the memory is good at, or beside a device. */
+#include "mpool_hwloc/plan.h"
+#include "pages/place.h"
+
+#include <string.h>
+
+static mpool_status_t map(void *arg, mpool_segment_t *segment)
+{
+    const mpool_plan_t *plan = arg;
+    const mpool_policy_t *policy = &plan->policies[segment->domain];
+    mpool_status_t status = mpool_pages_map(segment, plan->pages);
+    return status == MPOOL_OK ? mpool_pages_place(segment, plan->pages, policy, plan->scarce)
+                              : status;
+}
+
+static mpool_status_t check_plan(const mpool_plan_t *plan)
+{
+    mpool_policy_t probed;
+    int error = mpool_numa_policy_at((void *)plan, &probed);
+    if (error)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                          "the kernel or the container allows no NUMA "
+                          "policy (%s)",
+                          strerror(error));
+    mpool_set_t nodes = {{0}};
+    for (unsigned domain = 0; domain < plan->domain_count; domain++) {
+        MPOOL_SET_EACH (node, &plan->policies[domain].nodes)
+            mpool_set_add(&nodes, node);
+    }
+    return mpool_pages_check(plan->pages, plan->policies[0].mode == MPOL_PREFERRED ? NULL : &nodes);
+}
+
+static mpool_status_t query(const mpool_request_t *request)
+{
+    mpool_plan_t *plan = NULL;
+    mpool_status_t status = mpool_plan_make(request, &plan);
+    if (status != MPOOL_OK)
+        return status;
+    status = check_plan(plan);
+    mpool_plan_free(plan);
+    return status;
+}
+
+static mpool_status_t create(const mpool_request_t *request, mpool_module_t **module)
+{
+    mpool_plan_t *plan = NULL;
+    mpool_status_t status = mpool_plan_make(request, &plan);
+    if (status != MPOOL_OK)
+        return status;
+    for (unsigned domain = 0; domain < plan->domain_count; domain++)
+        plan->scarce |= mpool_policy_is_scarce(&plan->policies[domain]);
+    mpool_source_t source = mpool_pages_source(plan->pages, plan->scarce);
+    source.arg = plan;
+    source.map = map;
+    source.close = mpool_plan_free;
+    source.cpu_domains = plan->cpu_domains;
+    source.cpu_count = plan->cpu_count;
+    status = mpool_heap_create(request, &source, module);
+    if (status != MPOOL_OK)
+        mpool_plan_free(plan);
+    return status;
+}
+
+static const mpool_option_t hints[] = {
+    {MPOOL_OPTION("type", MPOOL_TYPE_CHOICE, "The type of memory"), .choices = MPOOL_HWLOC_TYPES},
+    {MPOOL_OPTION("policy", MPOOL_TYPE_CHOICE, MPOOL_POLICY_HELP), .choices = MPOOL_POLICY_CHOICES},
+    MPOOL_PAGE_SIZE_HINT,
+    {MPOOL_OPTION("node", MPOOL_TYPE_LIST, "The NUMA nodes to use")},
+    {MPOOL_OPTION("near", MPOOL_TYPE_TEXT,
+                  "Beside this device: a name such as mlx5_0, or a PCI address")},
+    MPOOL_HEAP_HINTS,
+    {0},
+};
+
+const mpool_component_t mpool_hwloc_component = {
+    MPOOL_COMPONENT("hwloc", "Pages on chosen NUMA nodes", 30), .hints = hints, .query = query,
+    .create = create};

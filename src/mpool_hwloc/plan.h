@@ -1,0 +1,29 @@
+/* Which nodes a pool takes its pages from, for a thread on each node that has CPUs. */
+#ifndef MPOOL_HWLOC_PLAN_H
+#define MPOOL_HWLOC_PLAN_H
+
+#include "pages/pages.h"
+
+#include <stdlib.h>
+
+#define MPOOL_HWLOC_TYPES "dram|hbw|dax_kmem|highest_bandwidth|lowest_latency|highest_capacity"
+
+typedef struct {
+    mpool_pages_t pages;
+    bool scarce;
+    uint16_t *cpu_domains; /* NULL if all threads have the same policy */
+    size_t cpu_count;
+    unsigned domain_count;
+    mpool_policy_t policies[];
+} mpool_plan_t;
+
+/* Under the runtime lock. */
+mpool_status_t mpool_plan_make(const mpool_request_t *request, mpool_plan_t **plan);
+
+static inline void mpool_plan_free(void *plan)
+{
+    free(((mpool_plan_t *)plan)->cpu_domains);
+    free(plan);
+}
+
+#endif

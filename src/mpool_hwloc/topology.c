@@ -1,0 +1,138 @@
+#include "mpool_hwloc/topology.h"
+
+#include "util/error.h"
+#include "util/text.h"
+
+#include <errno.h>
+#include <hwloc.h>
+#include <string.h>
+
+static hwloc_topology_t machine;
+
+/* hwloc's GPU back ends start their vendor's driver, so one runs only for a name of its own. */
+static void skip_backends(hwloc_topology_t topology, const char *device)
+{
+    static const char *const backends[][2] = {{"cuda", "cuda"},     {"nvml", "nvml"},
+                                              {"rsmi", "rsmi"},     {"levelzero", "ze"},
+                                              {"opencl", "opencl"}, {"gl", ":"}};
+    for (size_t i = 0; i < MPOOL_COUNT_OF(backends); i++) {
+        if (strncmp(device, backends[i][1], strlen(backends[i][1])) != 0)
+            hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
+                                          backends[i][0]);
+    }
+}
+
+/* With every node, because the job's cpuset can change and is read for each request. */
+static mpool_status_t load(const char *device, hwloc_topology_t *topology)
+{
+    hwloc_topology_t made = NULL;
+    if (hwloc_topology_init(&made) != 0)
+        return MPOOL_FAIL_METADATA();
+    hwloc_topology_set_flags(made, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED |
+                                       HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
+    hwloc_topology_set_cache_types_filter(made, HWLOC_TYPE_FILTER_KEEP_NONE);
+    if (device) {
+        hwloc_topology_set_io_types_filter(made, HWLOC_TYPE_FILTER_KEEP_ALL);
+        skip_backends(made, device);
+    }
+    mpool_status_t status = MPOOL_OK;
+    if (hwloc_topology_load(made) != 0)
+        status = MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "hwloc can't read the machine: %s; try lstopo",
+                            strerror(errno));
+    else if (!hwloc_topology_is_thissystem(made))
+        status = MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                            "hwloc describes another machine; unset HWLOC_XMLFILE and "
+                            "HWLOC_SYNTHETIC, or set HWLOC_THISSYSTEM=1");
+    if (status == MPOOL_OK)
+        *topology = made;
+    else
+        hwloc_topology_destroy(made);
+    return status;
+}
+
+mpool_status_t mpool_topology_load(void)
+{
+    return machine ? MPOOL_OK : load(NULL, &machine);
+}
+
+static hwloc_obj_t next_node(hwloc_obj_t node)
+{
+    return hwloc_get_next_obj_by_type(machine, HWLOC_OBJ_NUMANODE, node);
+}
+
+mpool_set_t mpool_topology_hbm_nodes(void)
+{
+    mpool_set_t nodes = {{0}};
+    for (hwloc_obj_t node = NULL; (node = next_node(node));) {
+        if (node->subtype &&
+            (strcmp(node->subtype, "HBM") == 0 || strcmp(node->subtype, "MCDRAM") == 0))
+            mpool_set_add(&nodes, node->os_index);
+    }
+    return nodes;
+}
+
+mpool_set_t mpool_topology_local_nodes(const mpool_set_t *cpu_nodes)
+{
+    mpool_set_t nodes = {{0}};
+    MPOOL_SET_EACH (cpu_node, cpu_nodes) {
+        hwloc_obj_t home = hwloc_get_numanode_obj_by_os_index(machine, cpu_node);
+        for (hwloc_obj_t node = NULL; home && (node = next_node(node));) {
+            if (hwloc_bitmap_intersects(node->cpuset, home->cpuset))
+                mpool_set_add(&nodes, node->os_index);
+        }
+    }
+    return nodes;
+}
+
+uint64_t mpool_topology_figure(unsigned node, mpool_attribute_t attribute)
+{
+    hwloc_obj_t target = hwloc_get_numanode_obj_by_os_index(machine, node);
+    if (!target || attribute == MPOOL_BY_CAPACITY)
+        return target ? target->attr->numanode.local_memory : 0;
+    struct hwloc_location initiator;
+    hwloc_uint64_t figure = 0;
+    hwloc_memattr_id_t id =
+        attribute == MPOOL_BY_LATENCY ? HWLOC_MEMATTR_ID_LATENCY : HWLOC_MEMATTR_ID_BANDWIDTH;
+    return hwloc_memattr_get_best_initiator(machine, id, target, 0, &initiator, &figure) == 0
+               ? figure
+               : 0;
+}
+
+static hwloc_obj_t find_device(hwloc_topology_t topology, mpool_nearest_t *nearest)
+{
+    const char *name = nearest->typed;
+    for (hwloc_obj_t device = NULL; (device = hwloc_get_next_osdev(topology, device));) {
+        if (device->name && mpool_text_equal_nocase(device->name, name))
+            return device;
+        if (device->name)
+            mpool_nearest_offer(nearest, device->name, strlen(device->name));
+    }
+    return name[strspn(name, "0123456789abcdefABCDEF:.")]
+               ? NULL
+               : hwloc_get_pcidev_by_busidstring(topology, name);
+}
+
+mpool_status_t mpool_topology_device_nodes(const char *name, mpool_set_t *nodes)
+{
+    hwloc_topology_t topology = NULL;
+    mpool_status_t status = load(name, &topology);
+    if (status != MPOOL_OK)
+        return status;
+    mpool_nearest_t nearest = {.typed = name};
+    hwloc_obj_t device = find_device(topology, &nearest);
+    if (device) {
+        hwloc_const_nodeset_t beside = hwloc_get_non_io_ancestor_obj(topology, device)->nodeset;
+        *nodes = (mpool_set_t){{0}};
+        for (unsigned node = 0; node < MPOOL_SET_BITS; node++) {
+            if (hwloc_bitmap_isset(beside, node))
+                mpool_set_add(nodes, node);
+        }
+    } else {
+        status = MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                            "there is no device '%.80s'; give a name that lstopo shows%s%s, or a "
+                            "PCI address such as 0000:3b:00.0",
+                            name, nearest.best[0] ? ", such as " : "", nearest.best);
+    }
+    hwloc_topology_destroy(topology);
+    return status;
+}

@@ -1,0 +1,209 @@
+/*
+ * Segments come from memkind_default_mmap(), the layer under memkind's own allocator: it maps
+ * pages with the kind's flags and policy. The allocator above it would keep freed pages, and
+ * loses over a quarter of a hugetlb reserve to its own rounding.
+ */
+#include "mpool_memkind/source.h"
+
+#include "pages/machine.h"
+#include "pages/place.h"
+#include "util/error.h"
+#include "util/library.h"
+#include "util/os.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <memkind.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* Exported, and documented in memkind_default(3), but its header is not installed. */
+void *memkind_default_mmap(struct memkind *kind, void *addr, size_t size);
+
+typedef struct {
+    MPOOL_FUNCTION(memkind_check_available);
+    MPOOL_FUNCTION(memkind_default_mmap);
+} memkind_api_t;
+
+typedef struct {
+    memkind_t kind;
+    const mpool_kind_t *row;
+    mpool_pages_t pages;
+    bool scarce;
+    uint16_t *cpu_domains;
+    size_t cpu_count;
+} kind_source_t;
+
+static memkind_api_t api;
+static void *library;
+
+static mpool_status_t find_kind(const mpool_kind_t *kind, memkind_t *handle)
+{
+    static const mpool_symbol_t symbols[] = {MPOOL_SYMBOL(memkind_api_t, memkind_check_available),
+                                             MPOOL_SYMBOL(memkind_api_t, memkind_default_mmap)};
+    mpool_status_t status = library ? MPOOL_OK
+                                    : mpool_library_open("libmemkind.so.0", symbols,
+                                                         MPOOL_COUNT_OF(symbols), &api, &library);
+    if (status != MPOOL_OK)
+        return status;
+    char name[64];
+    snprintf(name, sizeof name, "memkind_%s", kind->name);
+    for (char *at = name; *at; at++)
+        *at = (char)(*at == '_' ? *at : *at - 'a' + 'A');
+    const memkind_t *variable = dlsym(library, name);
+    if (!variable)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "this libmemkind has no %s; install 1.11 or later",
+                          name);
+    *handle = *variable;
+    return MPOOL_OK;
+}
+
+static const char *why_unavailable(const mpool_kind_t *kind)
+{
+    bool preferred = strstr(kind->name, "preferred");
+    if (strcmp(kind->type, "hbw") == 0)
+        return preferred ? "no node has high-bandwidth memory, or a CPU has two equally near ones"
+                         : "no node has high-bandwidth memory; MEMKIND_HBW_NODES can name some";
+    if (strcmp(kind->type, "dax_kmem") == 0)
+        return preferred ? "no node is DAX memory used as RAM, or a CPU has two equally near ones"
+                         : "no node is DAX memory used as RAM; see `daxctl reconfigure-device`";
+    if (strcmp(kind->type, "highest_capacity") == 0)
+        return "no single node has the highest capacity";
+    if (strcmp(kind->type, "dram") == 0)
+        return "the kernel has no NUMA support, or too few huge pages";
+    return "the firmware reports no bandwidth or latency (ACPI HMAT)";
+}
+
+/* The policy that the kind gives the calling CPU, read off one page. */
+static mpool_status_t probe(memkind_t kind, mpool_policy_t *policy)
+{
+    size_t size = mpool_os_page_size();
+    void *page = api.memkind_default_mmap(kind, NULL, size);
+    if (page == MAP_FAILED)
+        return errno == ENOMEM ? mpool_pages_fail_map(size, MPOOL_PAGES_ANY)
+                               : MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                                            "libmemkind can't bind to the kind's nodes; the job's "
+                                            "cpuset or container may forbid them");
+    mpool_numa_policy_at(page, policy);
+    munmap(page, size);
+    return MPOOL_OK;
+}
+
+mpool_status_t mpool_memkind_check(const mpool_kind_t *kind, mpool_pages_t pages)
+{
+    memkind_t handle = NULL;
+    mpool_status_t status = mpool_pages_check(pages, NULL);
+    if (status == MPOOL_OK)
+        status = find_kind(kind, &handle);
+    if (status != MPOOL_OK)
+        return status;
+    int error = api.memkind_check_available(handle);
+    if (error == MEMKIND_ERROR_HUGETLB)
+        return mpool_pages_fail_reserve(MPOOL_ERR_UNAVAILABLE, pages, NULL);
+    if (error)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "kind %s is unavailable: %s", kind->name,
+                          why_unavailable(kind));
+    mpool_policy_t policy;
+    return kind->hugetlb ? MPOOL_OK : probe(handle, &policy);
+}
+
+static unsigned current_domain(const kind_source_t *source)
+{
+    size_t cpu = (size_t)sched_getcpu();
+    return cpu < source->cpu_count ? source->cpu_domains[cpu] : 0;
+}
+
+/* libmemkind binds for the CPU that it finds itself on, so the thread must not move meanwhile. */
+static void *map_locally(const kind_source_t *source, mpool_segment_t *segment, size_t size)
+{
+    for (;;) {
+        segment->domain = current_domain(source);
+        void *mapping = api.memkind_default_mmap(source->kind, NULL, size);
+        if (mapping == MAP_FAILED || current_domain(source) == segment->domain)
+            return mapping;
+        munmap(mapping, size);
+    }
+}
+
+/*
+ * Two cases in which libmemkind's binding is less than the policy's name: its local DRAM is only
+ * first touch, and with an HMAT its "all" HBW nodes are just those fast from the calling CPU.
+ */
+static void complete_policy(const mpool_kind_t *kind, mpool_policy_t *policy)
+{
+    mpool_set_t allowed = mpool_numa_allowed_nodes();
+    unsigned node = 0;
+    if (kind->local && policy->mode == MPOL_DEFAULT && mpool_set_count(&allowed) > 1 &&
+        getcpu(NULL, &node) == 0 && mpool_set_has(&allowed, node)) {
+        policy->mode = MPOL_PREFERRED;
+        mpool_set_add(&policy->nodes, node);
+    }
+    if (!kind->local && policy->mode != MPOL_DEFAULT && strcmp(kind->type, "hbw") == 0 &&
+        !secure_getenv("MEMKIND_HBW_NODES")) {
+        mpool_set_t hbw = mpool_set_and(mpool_machine_hbw_nodes(), &allowed);
+        if (mpool_set_includes(&hbw, &policy->nodes))
+            policy->nodes = hbw;
+    }
+}
+
+static mpool_status_t map(void *arg, mpool_segment_t *segment)
+{
+    const kind_source_t *source = arg;
+    size_t align = mpool_pages_are_reserved(source->pages) ? 0 : segment->align;
+    void *mapping = map_locally(source, segment, segment->size + mpool_os_align_slack(align));
+    segment->base = mpool_os_align_mapping(mapping, segment->size, align);
+    if (!segment->base)
+        return mpool_pages_fail_map(segment->size, source->pages);
+    mpool_policy_t policy;
+    mpool_numa_policy_at(segment->base, &policy);
+    complete_policy(source->row, &policy);
+    return mpool_pages_place(segment, source->pages, &policy,
+                             source->scarce && mpool_policy_is_scarce(&policy));
+}
+
+static void close_source(void *arg)
+{
+    kind_source_t *source = arg;
+    free(source->cpu_domains);
+    free(source);
+}
+
+static mpool_status_t set_up(const mpool_kind_t *kind, kind_source_t *source)
+{
+    mpool_policy_t policy = {0};
+    mpool_status_t status = find_kind(kind, &source->kind);
+    if (status == MPOOL_OK && !kind->hugetlb)
+        status = probe(source->kind, &policy);
+    if (status == MPOOL_OK && kind->local)
+        status = mpool_numa_cpu_domains(&source->cpu_domains, &source->cpu_count);
+    /* Another CPU's nodes may be scarce where this one's are not. */
+    mpool_set_t nodes = mpool_numa_allowed_nodes();
+    source->scarce = mpool_policy_is_scarce(&policy) ||
+                     (kind->local && policy.mode != MPOL_DEFAULT && mpool_set_count(&nodes) > 1);
+    return status;
+}
+
+mpool_status_t mpool_memkind_source(const mpool_kind_t *kind, mpool_pages_t pages,
+                                    mpool_source_t *source)
+{
+    kind_source_t *made = calloc(1, sizeof *made);
+    if (!made)
+        return MPOOL_FAIL_METADATA();
+    made->row = kind;
+    made->pages = pages;
+    mpool_status_t status = set_up(kind, made);
+    if (status != MPOOL_OK) {
+        close_source(made);
+        return status;
+    }
+    *source = mpool_pages_source(pages, made->scarce);
+    source->arg = made;
+    source->map = map;
+    source->close = close_source;
+    source->cpu_domains = made->cpu_domains;
+    source->cpu_count = made->cpu_count;
+    return MPOOL_OK;
+}

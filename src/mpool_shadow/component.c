@@ -1,0 +1,122 @@
+/* One segment that is registered with UCX once, and carved by the shadow allocator. */
+#include "base/params.h"
+#include "base/pool.h"
+#include "heap/range.h"
+#include "mpool_shadow/segment.h"
+#include "util/error.h"
+#include "util/sized.h"
+
+#include <stdlib.h>
+
+#define SIZE_HELP "The size of the segment"
+
+/* Memory on a network card takes only whole words. Blocks have room for the rounding. */
+typedef uint64_t word_t;
+
+static mpool_status_t copy(void *arg, void *to, const void *from, size_t size)
+{
+    const mpool_ucx_segment_t *segment = arg;
+    size = mpool_round_up(size, sizeof(word_t));
+    if (segment->copy)
+        return segment->copy(segment->arg, to, from, size);
+    for (size_t i = 0; i < size / sizeof(word_t); i++)
+        ((volatile word_t *)to)[i] = ((const volatile word_t *)from)[i];
+    return MPOOL_OK;
+}
+
+static mpool_status_t zero(void *arg, void *block, size_t size)
+{
+    static const word_t zeros[512];
+    const mpool_ucx_segment_t *segment = arg;
+    if (segment->zero)
+        return segment->zero(segment->arg, block, mpool_round_up(size, sizeof(word_t)));
+    mpool_status_t status = MPOOL_OK;
+    for (size_t done = 0; done < size && status == MPOOL_OK; done += sizeof zeros)
+        status = copy(arg, (char *)block + done, zeros, mpool_min(size - done, sizeof zeros));
+    return status;
+}
+
+static void close_segment(void *segment)
+{
+    mpool_ucx_segment_close(segment);
+    free(segment);
+}
+
+static mpool_status_t query(const mpool_request_t *request)
+{
+    if (mpool_request_options(request)->base && mpool_request_hint(request, "address"))
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "takes address= or a caller's range, not both");
+    return mpool_ucx_check();
+}
+
+static mpool_status_t create(const mpool_request_t *request, mpool_module_t **module)
+{
+    const mpool_options_t *options = mpool_request_options(request);
+    size_t size = (size_t)mpool_request_number(
+        request, "size", options->base ? INT64_MAX : mpool_param("mpool_shadow_size").number);
+    mpool_ucx_segment_t *segment = malloc(sizeof *segment);
+    if (!segment)
+        return MPOOL_FAIL_METADATA();
+    *segment = (mpool_ucx_segment_t){
+        .memory = {.struct_size = sizeof segment->memory,
+                   .context = options->context,
+                   .base = options->base ? options->base
+                                         : (void *)mpool_request_number(request, "address", 0),
+                   .size = options->base ? mpool_min(size, options->size) : size},
+        .copy = options->copy,
+        .zero = options->zero,
+        .arg = options->arg};
+    mpool_status_t status = mpool_ucx_segment_open(segment, !options->base);
+    if (status != MPOOL_OK) {
+        free(segment);
+        return status;
+    }
+    mpool_range_t range = {.base = segment->memory.base,
+                           .size = segment->memory.size,
+                           .unit = MPOOL_DEFAULT_ALIGN,
+                           .capabilities =
+                               options->copy ? 0 : MPOOL_CAN_CPU_ACCESS | MPOOL_CAN_MPI_ALLOC_MEM,
+                           .remedy = "raise the hint size=, or the parameter mpool_shadow_size",
+                           .copy = copy,
+                           .zero = zero,
+                           .close = close_segment,
+                           .arg = segment};
+    status = mpool_range_create(mpool_request_pool(request), &range, module);
+    if (status != MPOOL_OK)
+        close_segment(segment);
+    return status;
+}
+
+mpool_status_t mpool_ucx_memory(mpool_t *pool, mpool_ucx_memory_t *memory)
+{
+    mpool_status_t status = mpool_pool_resolve(&pool, true);
+    if (status != MPOOL_OK)
+        return status;
+    const mpool_range_t *range = mpool_range_of(pool);
+    if (!range || range->close != close_segment)
+        return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED, "a %s pool has no UCX memory; use mpool=shadow",
+                          pool->component);
+    const mpool_ucx_segment_t *segment = range->arg;
+    return mpool_sized_write(memory, &segment->memory, sizeof *memory, "mpool_ucx_memory_t");
+}
+
+static const mpool_option_t params[] = {
+    {MPOOL_OPTION("size", MPOOL_TYPE_SIZE, SIZE_HELP), .default_value = "256M", .min = 1,
+     .max = INT64_MAX},
+    {0},
+};
+
+static const mpool_option_t hints[] = {
+    {MPOOL_OPTION("size", MPOOL_TYPE_SIZE, SIZE_HELP), .min = 1, .max = INT64_MAX},
+    {MPOOL_OPTION("address", MPOOL_TYPE_INT, "Where the segment starts, such as 0x200000000000"),
+     .min = 1, .max = INT64_MAX},
+    {0},
+};
+
+const mpool_component_t mpool_shadow_component = {
+    MPOOL_COMPONENT("shadow", "One segment registered with UCX, for a symmetric heap", 20),
+    .flags = MPOOL_COMPONENT_TAKES_RANGE | MPOOL_COMPONENT_TAKES_CONTEXT,
+    .params = params,
+    .hints = hints,
+    .query = query,
+    .create = create};

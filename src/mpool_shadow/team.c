@@ -1,0 +1,237 @@
+/* Making and ending a symmetric heap, so that all processes succeed or fail together. */
+#include "heap/range.h"
+#include "mpool_shadow/symheap_internal.h"
+#include "util/error.h"
+#include "util/os.h"
+#include "util/sized.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* The job's largest of each. The largest of a complement gives the smallest. */
+enum {
+    FAILED_RANK, /* plus one, above the status */
+    SIZE,
+    NOT_SIZE,
+    PHASE, /* of the base, within MPOOL_SEGMENT_ALIGN */
+    NOT_PHASE,
+    NOT_ALIGNMENT,
+    CARD_SIZE,
+    CHECKS,
+    WAYS, /* whether it has keys, and whether it fetches cards */
+    NOT_WAYS
+};
+
+mpool_status_t mpool_team_barrier(const mpool_team_t *team)
+{
+    return mpool_error_adopt(team->barrier(team->arg), "the runtime's barrier");
+}
+
+mpool_status_t mpool_team_allgather(const mpool_team_t *team, const void *mine, void *all,
+                                    size_t size)
+{
+    return mpool_error_adopt(team->allgather(team->arg, mine, all, size),
+                             "the runtime's allgather");
+}
+
+/* Passes `own` on, and fails if any process's was a failure. */
+static mpool_status_t agree(const mpool_team_t *team, mpool_status_t own, mpool_statement_t *all,
+                            mpool_statement_t *statement)
+{
+    uint64_t *words = statement->words;
+    words[FAILED_RANK] = own == MPOOL_OK ? 0 : ((uint64_t)team->rank + 1) << 8 | own;
+    mpool_status_t status = all ? mpool_team_allgather(team, statement, all, sizeof *all)
+                                : mpool_error_adopt(team->reduce_max(team->arg, words, MPOOL_WORDS),
+                                                    "the runtime's reduction");
+    for (int rank = 0; all && rank < team->size; rank++) {
+        for (size_t i = 0; i < MPOOL_WORDS; i++)
+            words[i] = mpool_max(words[i], all[rank].words[i]);
+    }
+    if (own != MPOOL_OK || status != MPOOL_OK)
+        return own != MPOOL_OK ? own : status;
+    status = (mpool_status_t)(words[FAILED_RANK] & 0xff);
+    if (status != MPOOL_OK)
+        mpool_set_error(status,
+                        "the symmetric heap failed on rank %" PRIu64 " (%s); see that rank's error",
+                        (words[FAILED_RANK] >> 8) - 1, mpool_status_string(status));
+    return status;
+}
+
+static size_t peers_size(const mpool_symheap_t *heap)
+{
+    return mpool_round_up((size_t)heap->team.size * sizeof *heap->peers, mpool_os_page_size());
+}
+
+static mpool_status_t make_card(mpool_symheap_t *heap)
+{
+    mpool_ucx_memory_t memory = {.struct_size = sizeof memory};
+    if (strcmp(heap->pool->component, "shadow") != 0)
+        return MPOOL_OK;
+    mpool_status_t status = mpool_ucx_memory(heap->pool, &memory);
+    if (status != MPOOL_OK)
+        return status;
+    heap->own_card_size = sizeof *heap->own_card + memory.key_size;
+    heap->own_card = malloc(heap->own_card_size);
+    if (!heap->own_card)
+        return MPOOL_FAIL_METADATA();
+    heap->own_card->base = (uintptr_t)heap->base;
+    memcpy(heap->own_card->key, memory.key, memory.key_size);
+    return MPOOL_OK;
+}
+
+static mpool_status_t set_up_locally(mpool_symheap_t *heap, const char *hints,
+                                     const mpool_options_t *options, unsigned flags,
+                                     uint64_t *words)
+{
+    if (flags & ~MPOOL_SYMHEAP_CHECK)
+        return MPOOL_FAIL(MPOOL_ERR_INVALID, "unknown flags %#x; pass 0 or MPOOL_SYMHEAP_CHECK",
+                          flags);
+    mpool_status_t status =
+        mpool_create(hints && *hints ? hints : "mpool=shadow", options, &heap->pool);
+    if (status != MPOOL_OK)
+        return status;
+    const mpool_range_t *range = mpool_range_of(heap->pool);
+    if (!range || heap->pool->fallback.module)
+        return MPOOL_FAIL(
+            MPOOL_ERR_NOT_SUPPORTED,
+            "this %s pool is not one range, so it can't be symmetric; add mpool=shadow",
+            heap->pool->component);
+    heap->base = range->base;
+    heap->size = range->size;
+    heap->peers = mpool_os_map(peers_size(heap), 0, MAP_NORESERVE);
+    status = heap->peers ? make_card(heap) : MPOOL_FAIL_METADATA();
+    mpool_param_info_t check = {.struct_size = sizeof check};
+    mpool_param_get("mpool_base_symheap_check", &check);
+
+    uint64_t phase = (uintptr_t)heap->base % MPOOL_SEGMENT_ALIGN;
+    words[NOT_SIZE] = ~(words[SIZE] = heap->size);
+    words[NOT_PHASE] = ~(words[PHASE] = phase);
+    words[NOT_ALIGNMENT] = ~(UINT64_C(1) << mpool_lowest_bit(phase | MPOOL_SEGMENT_ALIGN));
+    words[CARD_SIZE] = mpool_round_up(heap->own_card_size, sizeof(uint64_t));
+    words[CHECKS] = flags || check.number;
+    words[NOT_WAYS] = ~(words[WAYS] = 2U * !heap->own_card + !heap->team.fetch_card);
+    return status;
+}
+
+/* Every process gets the same words, and so comes to the same verdict. */
+static mpool_status_t adopt_terms(mpool_symheap_t *heap, const uint64_t *words)
+{
+    if (words[SIZE] != ~words[NOT_SIZE])
+        return MPOOL_FAIL(MPOOL_ERR_INVALID,
+                          "the heaps' sizes run from %" PRIu64 " to %" PRIu64
+                          " bytes; give every process the same size=",
+                          ~words[NOT_SIZE], words[SIZE]);
+    heap->alignment =
+        words[PHASE] == ~words[NOT_PHASE] ? MPOOL_SEGMENT_ALIGN : ~words[NOT_ALIGNMENT];
+    if (heap->alignment < MPOOL_DEFAULT_ALIGN || words[WAYS] != ~words[NOT_WAYS])
+        return MPOOL_FAIL(MPOOL_ERR_INVALID,
+                          "every process needs the same component and team functions, "
+                          "and a base that is aligned to 16");
+    heap->card_capacity = words[CARD_SIZE];
+    size_t cards = heap->team.fetch_card ? 1 : (size_t)heap->team.size + 1;
+    if ((heap->own_card && !(heap->cards = calloc(cards, heap->card_capacity))) ||
+        (words[CHECKS] &&
+         !(heap->statements = calloc((size_t)heap->team.size, sizeof *heap->statements))))
+        return MPOOL_FAIL_METADATA();
+    return MPOOL_OK;
+}
+
+/* Cards differ in length, so this one is padded in the place after the last. */
+static mpool_status_t gather_cards(mpool_symheap_t *heap)
+{
+    if (!heap->own_card || heap->team.fetch_card)
+        return MPOOL_OK;
+    char *padded = heap->cards + (size_t)heap->team.size * heap->card_capacity;
+    memcpy(padded, heap->own_card, heap->own_card_size);
+    return mpool_team_allgather(&heap->team, padded, heap->cards, heap->card_capacity);
+}
+
+static mpool_status_t release(mpool_symheap_t *heap)
+{
+    mpool_status_t status = heap->pool ? mpool_destroy(heap->pool, MPOOL_DESTROY_FORCE) : MPOOL_OK;
+    if (status == MPOOL_ERR_BUSY)
+        return status;
+    if (heap->peers)
+        munmap(heap->peers, peers_size(heap));
+    free(heap->unpacked);
+    free(heap->cards);
+    free(heap->own_card);
+    free(heap->statements);
+    return status;
+}
+
+static mpool_status_t read_team(mpool_team_t *ours, const mpool_team_t *theirs)
+{
+    mpool_status_t status = mpool_sized_read(
+        ours, sizeof *ours, theirs, MPOOL_SIZE_THROUGH(mpool_team_t, allgather), "mpool_team_t");
+    if (status == MPOOL_OK &&
+        (ours->rank < 0 || ours->rank >= ours->size || !ours->barrier || !ours->allgather))
+        return MPOOL_FAIL(MPOOL_ERR_INVALID,
+                          "a team needs a rank below its size, `barrier` and `allgather`");
+    return status;
+}
+
+mpool_status_t mpool_symheap_create(const char *hints, const mpool_options_t *options,
+                                    const mpool_team_t *team, unsigned flags,
+                                    mpool_symheap_t **heap)
+{
+    mpool_symheap_t draft = {0};
+    mpool_status_t status = read_team(&draft.team, team);
+    if (status != MPOOL_OK)
+        return status;
+    mpool_statement_t *all = NULL;
+    if (!draft.team.reduce_max && !(all = calloc((size_t)draft.team.size, sizeof *all)))
+        return MPOOL_FAIL_METADATA();
+
+    mpool_statement_t terms = {{0}};
+    mpool_symheap_t *made = NULL;
+    status = heap ? set_up_locally(&draft, hints, options, flags, terms.words)
+                  : MPOOL_FAIL(MPOOL_ERR_INVALID, "the place for the new heap's handle is NULL");
+    status = agree(&draft.team, status, all, &terms);
+    if (status == MPOOL_OK) {
+        made = malloc(sizeof *made);
+        status = made ? adopt_terms(&draft, terms.words) : MPOOL_FAIL_METADATA();
+        status = agree(&draft.team, status, all, &terms);
+    }
+    free(all);
+    if (status != MPOOL_OK || !made || !heap || (status = gather_cards(&draft)) != MPOOL_OK) {
+        release(&draft);
+        free(made);
+        return status;
+    }
+    *made = draft;
+    pthread_mutex_init(&made->lock, NULL);
+    *heap = made;
+    return MPOOL_OK;
+}
+
+/* Keys go between two barriers: after the last access, and before any segment does. */
+mpool_status_t mpool_symheap_destroy(mpool_symheap_t *heap)
+{
+    if (!heap)
+        return MPOOL_FAIL(MPOOL_ERR_INVALID, "the symmetric heap is NULL");
+    mpool_status_t status = mpool_team_barrier(&heap->team);
+    if (status != MPOOL_OK)
+        return status;
+    for (; heap->unpacked_count > 0; heap->unpacked_count--)
+        mpool_ucx_key_destroy(
+            atomic_exchange(&heap->peers[heap->unpacked[heap->unpacked_count - 1]].key, NULL));
+    status = mpool_team_barrier(&heap->team);
+    if (status != MPOOL_OK || (status = release(heap)) == MPOOL_ERR_BUSY)
+        return status;
+    pthread_mutex_destroy(&heap->lock);
+    free(heap);
+    return status;
+}
+
+size_t mpool_symheap_alignment(const mpool_symheap_t *heap)
+{
+    return heap ? heap->alignment : 0;
+}
+
+mpool_t *mpool_symheap_pool(const mpool_symheap_t *heap)
+{
+    return heap ? heap->pool : NULL;
+}

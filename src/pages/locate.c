@@ -1,0 +1,95 @@
+/* mpool_locate(): the nodes from move_pages(2), and the page size from smaps. */
+#include "base/block.h"
+#include "pages/pages.h"
+#include "util/os.h"
+
+#include <errno.h>
+#include <mpool/placement.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    uint64_t page_size, resident, transparent;
+} mapping_t;
+
+static void read_field(const char *line, const char *label, uint64_t *bytes)
+{
+    if (strncmp(line, label, strlen(label)) == 0)
+        *bytes = strtoull(line + strlen(label), NULL, 10) * MPOOL_KIB;
+}
+
+static mpool_status_t read_mapping(uintptr_t address, mapping_t *mapping)
+{
+    FILE *smaps = fopen("/proc/self/smaps", "re");
+    if (!smaps)
+        return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't read /proc/self/smaps: %s", strerror(errno));
+    char *line = NULL;
+    size_t capacity = 0;
+    for (bool inside = false; getline(&line, &capacity, smaps) > 0;) {
+        char *end = NULL;
+        uintptr_t start = strtoul(line, &end, 16);
+        if (*end == '-' && start > address)
+            break;
+        if (*end == '-')
+            inside = address < strtoul(end + 1, NULL, 16);
+        if (inside) {
+            read_field(line, "KernelPageSize:", &mapping->page_size);
+            read_field(line, "Rss:", &mapping->resident);
+            read_field(line, "AnonHugePages:", &mapping->transparent);
+        }
+    }
+    free(line);
+    fclose(smaps);
+    return mapping->page_size
+               ? MPOOL_OK
+               : MPOOL_FAIL(MPOOL_ERR_BAD_POINTER, "nothing is mapped at %p", (void *)address);
+}
+
+typedef struct {
+    uintptr_t at, end;
+    size_t step;
+    uint64_t bytes[1 + MPOOL_SET_BITS]; /* from node -1 */
+} tally_t;
+
+static void count_page(int node, void *arg)
+{
+    tally_t *tally = arg;
+    uintptr_t next = mpool_min(mpool_round_down(tally->at, tally->step) + tally->step, tally->end);
+    tally->bytes[(unsigned)node < MPOOL_SET_BITS ? node + 1 : 0] += next - tally->at;
+    tally->at = next;
+}
+
+mpool_status_t mpool_locate(const void *ptr, size_t size, mpool_location_fn report, void *arg)
+{
+    uintptr_t address = (uintptr_t)ptr;
+    if (!report || size > (UINTPTR_MAX >> 8) - (address >> 8))
+        return MPOOL_FAIL(MPOOL_ERR_INVALID, "mpool_locate needs a callback, and a real size");
+    if (size == 0 && (size = mpool_usable_size(ptr)) == 0)
+        return mpool_fail_not_a_block(ptr);
+    const mpool_t *pool = mpool_find(ptr);
+    if (pool && !(mpool_capabilities(pool) & MPOOL_CAN_CPU_ACCESS))
+        return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED, "%p is not host memory, so it is on no node",
+                          ptr);
+    mapping_t mapping = {0};
+    mpool_status_t status = read_mapping(address, &mapping);
+    if (status != MPOOL_OK)
+        return status;
+
+    tally_t tally = {.at = address, .end = address + size, .step = mapping.page_size};
+    uintptr_t first = mpool_round_down(address, tally.step);
+    int error =
+        mpool_numa_each_page((void *)first, tally.end - first, tally.step, count_page, &tally);
+    if (error)
+        return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "move_pages failed: %s; a container may forbid it",
+                          strerror(error));
+    if (mapping.transparent > mapping.resident / 2)
+        mapping.page_size = mpool_pages_size(MPOOL_PAGES_THP);
+    for (int node = -1; node < (int)MPOOL_SET_BITS; node++) {
+        if (tally.bytes[node + 1])
+            report(&(mpool_location_t){sizeof(mpool_location_t), node, tally.bytes[node + 1],
+                                       mapping.page_size},
+                   arg);
+    }
+    return MPOOL_OK;
+}

@@ -1,0 +1,140 @@
+#include "pages/pages.h"
+
+#include "util/os.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define THP_FOLDER "/sys/kernel/mm/transparent_hugepage"
+#define RESERVE_FOLDER "%s/hugepages/hugepages-%zukB"
+
+size_t mpool_pages_size(mpool_pages_t pages)
+{
+    switch (pages) {
+    case MPOOL_PAGES_THP:
+        return mpool_max(mpool_os_read_number("", THP_FOLDER "/hpage_pmd_size"), 2 * MPOOL_MIB);
+    case MPOOL_PAGES_2M:
+        return 2 * MPOOL_MIB;
+    case MPOOL_PAGES_1G:
+        return MPOOL_GIB;
+    default:
+        return mpool_os_page_size();
+    }
+}
+
+typedef struct {
+    char text[64];
+} folder_t;
+
+static folder_t node_folder(unsigned node)
+{
+    folder_t folder;
+    snprintf(folder.text, sizeof folder.text, MPOOL_NODE_FOLDER "/node%u", node);
+    return folder;
+}
+
+uint64_t mpool_pages_count(mpool_pages_t pages, const mpool_set_t *nodes, const char *file)
+{
+    size_t kib = mpool_pages_size(pages) / MPOOL_KIB;
+    if (!nodes)
+        return mpool_os_read_number("", RESERVE_FOLDER "/%s", "/sys/kernel/mm", kib, file);
+    uint64_t count = 0;
+    MPOOL_SET_EACH (node, nodes)
+        count += mpool_os_read_number("", RESERVE_FOLDER "/%s", node_folder(node).text, kib, file);
+    return count;
+}
+
+mpool_status_t mpool_pages_fail_reserve(mpool_status_t status, mpool_pages_t pages,
+                                        const mpool_set_t *nodes)
+{
+    size_t size = mpool_pages_size(pages);
+    return MPOOL_FAIL(
+        status,
+        "%" PRIu64 " huge pages of %s are reserved on %s and %" PRIu64
+        " are free; reserve more, as root, with `echo COUNT > " RESERVE_FOLDER "/nr_hugepages`",
+        mpool_pages_count(pages, nodes, "nr_hugepages"), mpool_format_size(size).text,
+        nodes ? mpool_format_nodes(nodes).text : "this machine",
+        mpool_pages_count(pages, nodes, "free_hugepages"),
+        nodes ? node_folder(mpool_set_next(nodes, 0)).text : "/sys/kernel/mm", size / MPOOL_KIB);
+}
+
+static mpool_status_t check_reserve(mpool_pages_t pages, const mpool_set_t *nodes)
+{
+    size_t size = mpool_pages_size(pages);
+    char folder[96];
+    snprintf(folder, sizeof folder, RESERVE_FOLDER, "/sys/kernel/mm", size / MPOOL_KIB);
+    if (access(folder, F_OK) != 0)
+        return MPOOL_FAIL(
+            MPOOL_ERR_UNAVAILABLE,
+            "this kernel or CPU has no huge pages of %s to reserve; try page_size=thp",
+            mpool_format_size(size).text);
+    if (mpool_pages_count(pages, nodes, "nr_hugepages") == 0 &&
+        mpool_pages_count(pages, NULL, "nr_overcommit_hugepages") == 0)
+        return mpool_pages_fail_reserve(MPOOL_ERR_UNAVAILABLE, pages, nodes);
+    return MPOOL_OK;
+}
+
+mpool_status_t mpool_pages_check(mpool_pages_t pages, const mpool_set_t *nodes)
+{
+    char mode[128];
+    if (pages == MPOOL_PAGES_THP &&
+        (!mpool_os_read_text(THP_FOLDER "/enabled", mode, sizeof mode) || strstr(mode, "[never]")))
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                          "transparent huge pages are off; turn them on, as root, with "
+                          "`echo madvise > " THP_FOLDER "/enabled`");
+    if (pages == MPOOL_PAGES_4K && mpool_os_page_size() != 4 * MPOOL_KIB)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "this kernel's smallest page is %s",
+                          mpool_format_size(mpool_os_page_size()).text);
+    return mpool_pages_are_reserved(pages) ? check_reserve(pages, nodes) : MPOOL_OK;
+}
+
+static void unmap(void *arg, const mpool_segment_t *segment)
+{
+    (void)arg;
+    munmap(segment->base, segment->size);
+}
+
+static void discard(void *arg, void *base, size_t size)
+{
+    (void)arg;
+    madvise(base, size, MADV_DONTNEED);
+}
+
+mpool_source_t mpool_pages_source(mpool_pages_t pages, bool scarce)
+{
+    bool reserved = mpool_pages_are_reserved(pages);
+    bool lazy = !scarce && !reserved;
+    return (mpool_source_t){.struct_size = sizeof(mpool_source_t),
+                            .capabilities = MPOOL_CAN_CPU_ACCESS | MPOOL_CAN_MPI_ALLOC_MEM |
+                                            (lazy ? MPOOL_CAN_FORK : 0),
+                            .flags = MPOOL_SOURCE_ZEROED | (reserved ? 0 : MPOOL_SOURCE_ALIGNS),
+                            .granularity = mpool_pages_size(pages),
+                            .unmap = unmap,
+                            .discard = lazy ? discard : NULL};
+}
+
+mpool_status_t mpool_pages_fail_map(size_t size, mpool_pages_t pages)
+{
+    if (errno != ENOMEM && errno != EAGAIN)
+        return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't map %s: %s", mpool_format_size(size).text,
+                          strerror(errno));
+    if (mpool_pages_are_reserved(pages))
+        return mpool_pages_fail_reserve(MPOOL_ERR_NO_MEMORY, pages, NULL);
+    return MPOOL_FAIL(MPOOL_ERR_NO_MEMORY,
+                      "the kernel refuses to map %s more; use less, or raise `ulimit -v`, "
+                      "vm.max_map_count or vm.overcommit_memory",
+                      mpool_format_size(size).text);
+}
+
+mpool_status_t mpool_pages_map(mpool_segment_t *segment, mpool_pages_t pages)
+{
+    int page_bits = (int)mpool_lowest_bit(mpool_pages_size(pages));
+    segment->base = mpool_pages_are_reserved(pages)
+                        ? mpool_os_map(segment->size, 0, MAP_HUGETLB | page_bits << MAP_HUGE_SHIFT)
+                        : mpool_os_map(segment->size, segment->align, 0);
+    return segment->base ? MPOOL_OK : mpool_pages_fail_map(segment->size, pages);
+}

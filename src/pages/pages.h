@@ -1,0 +1,60 @@
+/* Anonymous host pages of each size: the part of a source that the host components share. */
+#ifndef MPOOL_PAGES_PAGES_H
+#define MPOOL_PAGES_PAGES_H
+
+#include "pages/numa.h"
+
+#include <mpool/heap.h>
+
+/* In the order of the hint's choices. */
+typedef enum {
+    MPOOL_PAGES_4K,
+    MPOOL_PAGES_THP,
+    MPOOL_PAGES_2M,
+    MPOOL_PAGES_1G,
+    MPOOL_PAGES_ANY /* no hint: as the kernel is set up */
+} mpool_pages_t;
+
+#define MPOOL_PAGE_SIZE_CHOICES "4K|thp|2M|1G"
+#define MPOOL_PAGE_SIZE_HELP "Small pages, transparent huge pages, or reserved huge pages (hugetlb)"
+#define MPOOL_PAGE_SIZE_HINT                                                                       \
+    {                                                                                              \
+        MPOOL_OPTION("page_size", MPOOL_TYPE_CHOICE, MPOOL_PAGE_SIZE_HELP),                        \
+            .choices = MPOOL_PAGE_SIZE_CHOICES                                                     \
+    }
+
+#define MPOOL_POLICY_CHOICES "bind_local|bind_all|preferred_local|interleave_local|interleave_all"
+#define MPOOL_POLICY_HELP "Which nodes of that type to use, and what happens when they are full"
+
+static inline mpool_pages_t mpool_pages_of(const mpool_request_t *request)
+{
+    return (mpool_pages_t)mpool_request_number(request, "page_size", MPOOL_PAGES_ANY);
+}
+
+static inline bool mpool_pages_are_reserved(mpool_pages_t pages)
+{
+    return pages == MPOOL_PAGES_2M || pages == MPOOL_PAGES_1G;
+}
+
+size_t mpool_pages_size(mpool_pages_t pages);
+
+/* The sum of a sysfs count of reserved pages, over these nodes or the whole machine. */
+uint64_t mpool_pages_count(mpool_pages_t pages, const mpool_set_t *nodes, const char *file);
+
+/* For a query: are there such pages, on these nodes if given? */
+mpool_status_t mpool_pages_check(mpool_pages_t pages, const mpool_set_t *nodes);
+
+/* A source without `map` and `arg`. Scarce memory is populated at once, and is not inherited. */
+mpool_source_t mpool_pages_source(mpool_pages_t pages, bool scarce);
+
+/* Maps the segment, without placing it. */
+mpool_status_t mpool_pages_map(mpool_segment_t *segment, mpool_pages_t pages);
+
+/* Words the failure of an mmap, from errno. */
+mpool_status_t mpool_pages_fail_map(size_t size, mpool_pages_t pages);
+
+/* Says how many reserved pages are free, on these nodes if given, and how to add more. */
+mpool_status_t mpool_pages_fail_reserve(mpool_status_t status, mpool_pages_t pages,
+                                        const mpool_set_t *nodes);
+
+#endif

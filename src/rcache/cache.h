@@ -1,0 +1,101 @@
+/*
+ * The registration cache's shared state. A hit and a release take no lock. A release only leaves
+ * a notice; hits stop until the next call that takes the lock has applied it. `pin` and `unpin`
+ * run without the lock.
+ */
+#ifndef MPOOL_RCACHE_CACHE_H
+#define MPOOL_RCACHE_CACHE_H
+
+#include "monitor/monitor.h"
+#include "rcache/order.h"
+#include "util/list.h"
+#include "util/radix.h"
+
+#include <pthread.h>
+
+#define MPOOL_NOTICES 256U
+#define MPOOL_CLOCK_STEP (UINT64_C(1) << 24)
+
+typedef struct {
+    atomic_int state; /* see notices.c */
+    uintptr_t start, end;
+} mpool_notice_t;
+
+struct mpool_rcache { // NOLINT(clang-analyzer-optin.performance.Padding): grouped by who writes
+    /* Read by every hit. */
+    _Atomic(mpool_monitor_t *) monitor;
+    atomic_ulong announced, applied; /* notices */
+    _Atomic uint64_t clock;          /* moves on with each miss; a shard's hits count in between */
+    mpool_regions_t regions;
+    struct {
+        _Alignas(MPOOL_CACHE_LINE) _Atomic uint64_t count; /* may lose one where threads share it */
+    } hits[MPOOL_MOST_SHARDS];
+
+    mpool_registrar_t registrar;
+    uint64_t max_regions, max_bytes;
+    bool may_switch_monitor;
+    mpool_list_t link;
+
+    atomic_ulong painting; /* odd while the tree changes */
+    atomic_bool overflowed;
+    mpool_notice_t notices[MPOOL_NOTICES];
+
+    pthread_mutex_t lock; /* guards all below, and `regions` */
+    bool inherited;       /* over a fork, and not cleared out yet */
+    unsigned change_depth;
+    mpool_order_t order;
+    mpool_region_t *to_unpin;
+    mpool_rcache_stats_t stats;
+    mpool_radix_t tree; /* from a page to its region */
+    mpool_radix_entry_t root[MPOOL_RADIX_PAGE_ROOTS];
+};
+
+/* The listener that a cache gives its monitor. */
+void mpool_rcache_hear(void *base, size_t size, void *arg);
+
+/* Takes the lock and applies the notices. Unlocking unpins what was dropped meanwhile. */
+void mpool_rcache_lock(mpool_rcache_t *cache);
+void mpool_rcache_unlock(mpool_rcache_t *cache);
+
+/* Waits for the monitor, and replaces one that has been displaced. Without the lock. */
+void mpool_rcache_settle(mpool_rcache_t *cache);
+
+/* A miss: the region comes back held on this shard. Without the lock. */
+mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uintptr_t end,
+                                     unsigned access, size_t shard, mpool_region_t **region);
+
+/* The rest run under the lock. */
+void mpool_rcache_apply_notices(mpool_rcache_t *cache);
+void mpool_rcache_paint(mpool_rcache_t *cache, const mpool_region_t *region, mpool_region_t *value);
+mpool_region_t *mpool_rcache_first_in(mpool_rcache_t *cache, uintptr_t start, uintptr_t end);
+
+/* Takes a region out of the cache, and has it unpinned unless it is held. */
+void mpool_rcache_drop(mpool_rcache_t *cache, mpool_region_t *region);
+uint64_t mpool_rcache_drop_range(mpool_rcache_t *cache, uintptr_t start, uintptr_t end);
+void mpool_rcache_reap(mpool_rcache_t *cache, mpool_region_t *region);
+
+/* Drops the least recently used region that nobody holds; false if there is none. */
+bool mpool_rcache_evict(mpool_rcache_t *cache);
+uint64_t mpool_rcache_tick(mpool_rcache_t *cache);
+
+/* Changes to the tree may nest, and show to a hook as one. */
+static inline void mpool_rcache_begin_change(mpool_rcache_t *cache)
+{
+    if (cache->change_depth++ == 0)
+        cache->painting++;
+}
+
+static inline void mpool_rcache_end_change(mpool_rcache_t *cache)
+{
+    if (--cache->change_depth == 0)
+        cache->painting++;
+}
+
+/* The end of a range, kept within the addresses that the tree has. */
+static inline uintptr_t mpool_rcache_end_of(const void *base, size_t size)
+{
+    uintptr_t limit = MPOOL_RADIX_PAGE_ROOTS << (MPOOL_RADIX_PAGE_SHIFT + MPOOL_RADIX_PAGE_BITS);
+    return mpool_min(mpool_min((uintptr_t)base, limit) + mpool_min(size, limit), limit);
+}
+
+#endif
