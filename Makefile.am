@@ -30,6 +30,7 @@ mpool-config-version.cmake: cmake/mpool-config-version.cmake.in Makefile
 	$(FILL_IN) $(srcdir)/cmake/$@.in >$@
 
 include src/Makefile.inc
+include tools/Makefile.inc
 
 .PHONY: print-lint-flags
 print-lint-flags:
