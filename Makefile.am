@@ -31,6 +31,7 @@ mpool-config-version.cmake: cmake/mpool-config-version.cmake.in Makefile
 
 include src/Makefile.inc
 include tools/Makefile.inc
+include examples/Makefile.inc
 
 .PHONY: print-lint-flags
 print-lint-flags:
