@@ -32,6 +32,8 @@ mpool-config-version.cmake: cmake/mpool-config-version.cmake.in Makefile
 include src/Makefile.inc
 include tools/Makefile.inc
 include examples/Makefile.inc
+include tests/Makefile.inc
+include bench/Makefile.inc
 
 .PHONY: print-lint-flags
 print-lint-flags:

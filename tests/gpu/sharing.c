@@ -1,0 +1,114 @@
+/* Blocks shared with another process. */
+#include "common.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+static int peer;
+
+static void send_handle(const mpool_gpu_handle_t *handle)
+{
+    EQUAL(write(peer, handle, sizeof *handle), sizeof *handle);
+}
+
+static void receive_handle(mpool_gpu_handle_t *handle)
+{
+    EQUAL(read(peer, handle, sizeof *handle), sizeof *handle);
+}
+
+/* Each round it opens two blocks of one segment, reads the round's number, and answers. */
+static void be_the_importer(void)
+{
+    load_driver();
+    REQUIRE(enter_driver());
+    for (int round = 1; round <= 2; round++) {
+        mpool_gpu_handle_t handle;
+        for (int i = 0; i < 2; i++) {
+            void *block = NULL;
+            size_t size = 0;
+            receive_handle(&handle);
+            OK(mpool_gpu_open(&handle, 0, &block, &size));
+            REQUIRE(size == 1024 && byte_at(block) == round);
+            fill(block, 10 * round, size, NULL);
+            CU(cuCtxSynchronize, );
+            OK(mpool_gpu_close(block));
+            FAILS(mpool_gpu_close(block), MPOOL_ERR_BAD_POINTER, "not open");
+        }
+        REQUIRE(!cuda_double || cuda_double->ipc_opens == round);
+        OK(mpool_gpu_close_idle());
+        send_handle(&handle);
+    }
+    leave_child(0);
+}
+
+TEST(another_process_opens_blocks_and_never_a_stale_segment)
+{
+    int ends[2];
+    EQUAL(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    pid_t child = fork();
+    peer = ends[child == 0];
+    close(ends[child != 0]);
+    if (child == 0)
+        be_the_importer();
+    mpool_t *pool = start("shareable=yes");
+    void *first_address = NULL;
+    for (int round = 1; round <= 2; round++) {
+        void *blocks[2];
+        mpool_gpu_handle_t handles[3];
+        for (int i = 0; i < 2; i++) {
+            blocks[i] = must_alloc(pool, 1024);
+            fill(blocks[i], round, 1024, NULL);
+            CU(cuCtxSynchronize, );
+            OK(mpool_gpu_export(blocks[i], &handles[i]));
+            send_handle(&handles[i]);
+        }
+        first_address = first_address ? first_address : blocks[0];
+        REQUIRE(!cuda_double || blocks[0] == first_address);
+        receive_handle(&handles[2]);
+        for (int i = 0; i < 2; i++) {
+            EQUAL(byte_at(blocks[i]), 10 * round);
+            OK(mpool_gpu_withdraw(&handles[i]));
+            OK(mpool_free(pool, blocks[i]));
+        }
+        OK(mpool_trim(pool));
+    }
+    int status = -1;
+    waitpid(child, &status, 0);
+    EQUAL(status, 0);
+    finish(pool);
+}
+
+TEST(an_exported_segment_stays_until_its_last_withdrawal)
+{
+    mpool_t *pool = start("shareable=yes");
+    void *block = must_alloc(pool, 100);
+    fill(block, 4, 100, NULL);
+    mpool_gpu_handle_t handles[2];
+    for (int i = 0; i < 2; i++)
+        OK(mpool_gpu_export(block, &handles[i]));
+    OK(mpool_destroy(pool, MPOOL_DESTROY_FORCE));
+    for (int i = 0; i < 2; i++) {
+        EQUAL(byte_at(block), 4);
+        OK(mpool_gpu_withdraw(&handles[i]));
+    }
+    FAILS(mpool_gpu_withdraw(&handles[0]), MPOOL_ERR_NOT_FOUND, "withdrawn already");
+    REQUIRE(!cuda_double || (cuda_double->used == 0 && cuda_double->objects == 1));
+}
+
+TEST(what_can_not_be_shared_is_refused)
+{
+    mpool_gpu_handle_t handle;
+    FAILS(mpool_gpu_export(must_alloc(start("type=cuda:device"), 1), &handle),
+          MPOOL_ERR_NOT_SUPPORTED, "shareable=yes");
+    char *block = must_alloc(new_pool("shareable=yes,fixed=yes,size=2M"), 1000);
+    FAILS(mpool_gpu_export(block + 256, &handle), MPOOL_ERR_BAD_POINTER, "inside a block");
+    OK(mpool_gpu_export(block, &handle));
+    void *opened = NULL;
+    for (size_t i = 0; i < sizeof handle.bytes; i++) {
+        mpool_gpu_handle_t damaged = handle;
+        damaged.bytes[i] ^= 0x10;
+        FAILS(mpool_gpu_open(&damaged, 0, &opened, NULL), MPOOL_ERR_INVALID, "damaged");
+    }
+    OK(mpool_gpu_open(&handle, 0, &opened, NULL));
+    REQUIRE(opened == block);
+}

@@ -1,0 +1,223 @@
+/* Stream order. A block that is reused too early shows as an old write landing on a new one. */
+#include "common.h"
+
+#define BLOCK (4 * MIB)
+
+static mpool_t *pool;
+
+static void dawdle(void *unused)
+{
+    (void)unused;
+    usleep(200000);
+}
+
+/* Leaves a late write of 1 queued on a freed block. */
+static void *free_behind_late_work(CUstream stream)
+{
+    void *block = mpool_gpu_alloc(pool, BLOCK, 0, 0, stream);
+    REQUIRE(block);
+    CU(cuLaunchHostFunc, stream, dawdle, NULL);
+    fill(block, 1, BLOCK, stream);
+    OK(mpool_gpu_free(pool, block, stream));
+    return block;
+}
+
+/* The new write gets every chance to run first. */
+static void *take_and_check(CUstream stream, size_t size)
+{
+    void *block = mpool_gpu_alloc(pool, size, 0, 0, stream);
+    REQUIRE(block);
+    fill(block, 2, size, stream);
+    CU(cuStreamSynchronize, stream);
+    EQUAL(byte_at(block), 2);
+    return block;
+}
+
+static const char *const full_pools[] = {"type=cuda:device,size=4M", "fixed=yes,size=4M",
+                                         "shareable=yes,size=4M"};
+
+static const char *pool_label(int index)
+{
+    return full_pools[index];
+}
+
+#define IN_A_FULL_POOL(name) TEST_EACH(name, COUNT_OF(full_pools), pool_label)
+
+TEST(the_same_stream_reuses_at_once_without_waiting)
+{
+    pool = start("type=cuda:device");
+    CUstream streams[] = {new_stream(), NULL, CU_STREAM_LEGACY, CU_STREAM_PER_THREAD};
+    for (int i = 0; i < COUNT_OF(streams); i++) {
+        void *block = free_behind_late_work(streams[i]);
+        long calls = cuda_double ? cuda_double->waits + cuda_double->allocation_calls : 0;
+        REQUIRE(mpool_gpu_alloc(pool, BLOCK - 1000, 0, MPOOL_ALLOC_ZERO, streams[i]) == block);
+        REQUIRE(!cuda_double || cuda_double->waits + cuda_double->allocation_calls == calls);
+        EQUAL(byte_at(block), 0);
+    }
+    EQUAL(stats_of(pool).allocations, 8);
+    finish(pool);
+}
+
+TEST(others_get_the_block_only_after_its_work)
+{
+    pool = start("type=cuda:device");
+    void *block = free_behind_late_work(new_stream());
+    REQUIRE(must_alloc(pool, BLOCK) != block);
+    CUstream other = new_stream();
+    REQUIRE(take_and_check(other, BLOCK) != block);
+    REQUIRE(take_and_check(other, BLOCK) == block);
+    finish(pool);
+}
+
+IN_A_FULL_POOL(another_stream_waits_by_an_event_and_the_host_does_not)
+{
+    pool = start(full_pools[_i]);
+    CUstream other = new_stream();
+    void *block = free_behind_late_work(new_stream());
+    long waits = cuda_double ? cuda_double->waits : 0;
+    REQUIRE(mpool_gpu_alloc(pool, BLOCK, 0, 0, other) == block);
+    REQUIRE(!cuda_double || cuda_double->waits == waits);
+    fill(block, 2, BLOCK, other);
+    EQUAL(byte_at(block), 2);
+    finish(pool);
+}
+
+IN_A_FULL_POOL(a_plain_allocation_waits_rather_than_fail)
+{
+    pool = start(full_pools[_i]);
+    free_behind_late_work(new_stream());
+    void *block = mpool_alloc(pool, BLOCK, 0, MPOOL_ALLOC_ZERO);
+    REQUIRE(block && byte_at(block) == 0 && mpool_last_status() == MPOOL_OK);
+    finish(pool);
+}
+
+IN_A_FULL_POOL(a_destroyed_streams_handle_is_a_new_stream)
+{
+    pool = start(full_pools[_i]);
+    CUstream old = new_stream();
+    free_behind_late_work(old);
+    CU(cuStreamDestroy, old);
+    CUstream reborn = new_stream();
+    REQUIRE(!cuda_double || reborn == old);
+    take_and_check(reborn, BLOCK);
+    finish(pool);
+}
+
+static void *free_on_own_stream(void *unused)
+{
+    REQUIRE(enter_driver());
+    free_behind_late_work(CU_STREAM_PER_THREAD);
+    return unused;
+}
+
+IN_A_FULL_POOL(each_thread_has_its_own_per_thread_stream)
+{
+    pool = start(full_pools[_i]);
+    run_threads(1, free_on_own_stream);
+    take_and_check(CU_STREAM_PER_THREAD, BLOCK);
+    finish(pool);
+}
+
+IN_A_FULL_POOL(a_block_freed_on_a_stream_is_freed)
+{
+    pool = start(full_pools[_i]);
+    CUstream stream = new_stream();
+    char *block = free_behind_late_work(stream);
+    FAILS(mpool_free(pool, block), MPOOL_ERR_BAD_POINTER, "freed already");
+    FAILS(mpool_gpu_free(NULL, block, stream), MPOOL_ERR_BAD_POINTER, "freed already");
+    FAILS(mpool_gpu_free(pool, block + 256, stream), MPOOL_ERR_BAD_POINTER, "inside a block");
+    GIVES_NULL(mpool_realloc(pool, block, 1), MPOOL_ERR_BAD_POINTER, "freed already");
+    GIVES_NULL(mpool_gpu_alloc(pool, 1, 3, 0, stream), MPOOL_ERR_INVALID, "power of two");
+    GIVES_NULL(mpool_gpu_alloc(new_pool("type=dram"), 1, 0, 0, stream), MPOOL_ERR_NOT_SUPPORTED,
+               "no streams");
+    REQUIRE(mpool_usable_size(block) == 0 && stats_of(pool).in_use == 0);
+    GIVES_NULL(mpool_gpu_alloc(pool, SIZE_MAX, 0, 0, stream), MPOOL_ERR_NO_MEMORY, "out of memory");
+    free_behind_late_work(stream);
+    OK(mpool_destroy(pool, 0));
+    REQUIRE(!cuda_double || cuda_double->violations == 0);
+}
+
+TEST(a_capture_is_refused_clearly_and_never_broken)
+{
+    pool = start("type=cuda:device");
+    CUstream captured = NULL;
+    CUstream other = new_stream();
+    CU(cuStreamCreate, &captured, CU_STREAM_DEFAULT);
+    free_behind_late_work(other);
+    CU(cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    GIVES_NULL(mpool_gpu_alloc(pool, 1, 0, 0, captured), MPOOL_ERR_NOT_SUPPORTED, "being captured");
+    GIVES_NULL(mpool_gpu_alloc(pool, 1, 0, 0, NULL), MPOOL_ERR_NOT_SUPPORTED, "being captured");
+    void *block = mpool_alloc(pool, 40 * MIB, 0, MPOOL_ALLOC_ZERO);
+    fill(block, 5, 1, captured);
+    FAILS(mpool_gpu_free(pool, block, captured), MPOOL_ERR_NOT_SUPPORTED, "being captured");
+    OK(mpool_gpu_free(pool, mpool_gpu_alloc(pool, 50 * MIB, 0, 0, other), other));
+    OK(mpool_trim(pool));
+    CUgraph graph = NULL;
+    CU(cuStreamEndCapture, captured, &graph);
+    finish(pool);
+}
+
+static void *churn_on_a_stream(void *index)
+{
+    REQUIRE(enter_driver());
+    CUstream stream = new_stream();
+    uint64_t seed = (uintptr_t)index;
+    static unsigned char results[4][500];
+    unsigned char *seen = results[(uintptr_t)index];
+    for (int step = 0; step < COUNT_OF(results[0]); step++) {
+        size_t size = random_size(&seed, 20);
+        char *block = mpool_gpu_alloc(pool, size, 0, 0, stream);
+        REQUIRE(block);
+        fill(block, (int)(uintptr_t)index + 1, size, stream);
+        CU(cuMemcpyAsync, (CUdeviceptr)&seen[step], (CUdeviceptr)block + size - 1, 1, stream);
+        OK(mpool_gpu_free(pool, block, stream));
+    }
+    CU(cuStreamSynchronize, stream);
+    for (int step = 0; step < COUNT_OF(results[0]); step++)
+        EQUAL(seen[step], (uintptr_t)index + 1);
+    return NULL;
+}
+
+TEST(threads_share_a_small_pool_on_their_own_streams)
+{
+    pool = start("type=cuda:device,size=32M");
+    run_threads(4, churn_on_a_stream);
+    EQUAL(stats_of(pool).live_blocks, 0);
+    finish(pool);
+}
+
+TEST(stream_calls_are_audited_too)
+{
+    set_env_param("mpool_base_leak_report", "yes");
+    set_env_param("mpool_base_trace", scratch_path("trace"));
+    pool = start("type=cuda:device,size=8M");
+    CUstream stream = new_stream();
+    void *freed = mpool_gpu_alloc(pool, 1000, 0, 0, stream);
+    REQUIRE(freed && mpool_gpu_alloc(pool, 3000, 0, MPOOL_ALLOC_ZERO, stream));
+    OK(mpool_gpu_free(pool, freed, stream));
+    FAILS(mpool_gpu_free(pool, freed, stream), MPOOL_ERR_BAD_POINTER, "freed already");
+    GIVES_NULL(mpool_gpu_alloc(pool, 9 * MIB, 0, 0, stream), MPOOL_ERR_NO_MEMORY, "size=");
+    capture_stderr();
+    finish(pool);
+    const char *report = captured_stderr();
+    CONTAINS(report, "leaked 1 blocks");
+    CONTAINS(report, "1 x 3000 bytes");
+}
+
+TEST(contradictions_and_foreign_pointers_are_named)
+{
+    pool = start("shareable=yes");
+    mpool_t *other = NULL;
+    mpool_gpu_handle_t handle;
+    FAILS(mpool_create("type=cuda:host,shareable=yes", NULL, &other), MPOOL_ERR_UNAVAILABLE,
+          "only its own");
+    FAILS(mpool_create("type=cuda:host,size=5%", NULL, &other), MPOOL_ERR_UNAVAILABLE, "in bytes");
+    FAILS(mpool_create("unit=512", NULL, &other), MPOOL_ERR_UNAVAILABLE, "for fixed=yes");
+    FAILS(mpool_create("fixed=yes,size=100", NULL, &other), MPOOL_ERR_BAD_HINT, "one unit");
+    FAILS(mpool_gpu_free(NULL, &handle, NULL), MPOOL_ERR_BAD_POINTER, "no live block");
+    FAILS(mpool_gpu_export(NULL, &handle), MPOOL_ERR_INVALID, "needs a block");
+    FAILS(mpool_gpu_export((char *)must_alloc(pool, 100) + 1, &handle), MPOOL_ERR_BAD_POINTER,
+          "inside");
+    FAILS(mpool_gpu_withdraw(NULL), MPOOL_ERR_INVALID, "no handle");
+    finish(pool);
+}
