@@ -171,6 +171,7 @@ TEST(a_source_that_breaks_the_rules_is_named)
     GIVES_NULL(mpool_realloc(pool, block, 5000), MPOOL_ERR_NOT_SUPPORTED, "no way to copy");
     FAILS(mpool_locate(block, 0, ignore_location, NULL), MPOOL_ERR_NOT_SUPPORTED,
           "not host memory");
+    GIVES_NULL(mpool_realloc(pool, block, SIZE_MAX), MPOOL_ERR_NOT_SUPPORTED, "no way to copy");
     EQUAL(stats_of(pool).live_blocks, 1);
 }
 

@@ -228,6 +228,23 @@ TEST(fallback_is_asked_for_warned_of_once_and_counted)
     EQUAL(count_occurrences(warnings, "going on in plain DRAM"), 1);
 }
 
+TEST(size_limits_only_the_wanted_memory)
+{
+    start();
+    must_alloc(lookup("colour=green,size=1M,fallback=yes"), 8 * MIB);
+}
+
+TEST(a_fallback_that_is_excluded_is_named_and_explained_alike)
+{
+    mpool_t *pool = NULL;
+    set_env_param("mpool", "^system");
+    start();
+    FAILS(mpool_lookup("colour=red,fallback=yes", &pool), MPOOL_ERR_UNAVAILABLE,
+          "fallback=yes needs");
+    FAILS(mpool_explain("colour=red,fallback=yes", NULL, NULL), MPOOL_ERR_UNAVAILABLE,
+          "fallback=yes needs");
+}
+
 TEST(a_module_with_empty_slots_gives_clear_errors)
 {
     OK(mpool_init());

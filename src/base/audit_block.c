@@ -284,7 +284,9 @@ static mpool_status_t resize_or_move(mpool_t *pool, block_t *old, size_t size, v
     mpool_saved_error_t saved;
     mpool_error_save(&saved);
     bool in_place = resize_in_place(pool, old, size);
-    mpool_status_t status = in_place ? MPOOL_OK : obtain(pool, &moved, 0);
+    mpool_status_t status = in_place ? MPOOL_OK : mpool_block_check_copy(&old->backend->ops);
+    if (!in_place && status == MPOOL_OK)
+        status = obtain(pool, &moved, 0);
     /* The attempt emptied the caches, one of which may have held the block's neighbour. */
     if (in_place || (status == MPOOL_ERR_NO_MEMORY && resize_in_place(pool, old, size))) {
         mpool_error_restore(&saved);

@@ -36,14 +36,12 @@ static mpool_status_t create(mpool_t *pool, mpool_request_t *request, const mpoo
                               : mpool_error_adopt(status, entry->component.name);
 }
 
-static mpool_status_t create_dram(mpool_t *pool, const mpool_request_t *limits,
+static mpool_status_t create_dram(mpool_t *pool, const mpool_request_t *tuning,
                                   mpool_backend_t *backend)
 {
     mpool_request_t *dram = NULL;
     const mpool_entry_t *entry = NULL;
-    mpool_status_t status = mpool_request_new_dram(limits, &dram);
-    if (status == MPOOL_OK)
-        status = mpool_select(dram, &entry);
+    mpool_status_t status = mpool_select_dram(tuning, &dram, &entry);
     if (status == MPOOL_OK)
         status = create(pool, dram, entry, backend);
     free(dram);

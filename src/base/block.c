@@ -203,14 +203,19 @@ size_t mpool_usable_size(const void *ptr)
                                                                                              : 0;
 }
 
+mpool_status_t mpool_block_check_copy(const mpool_module_t *ops)
+{
+    if (ops->copy || (ops->capabilities & MPOOL_CAN_CPU_ACCESS))
+        return MPOOL_OK;
+    return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
+                      "the block can't grow in place, and this pool has no way to copy it");
+}
+
 mpool_status_t mpool_block_copy(const mpool_module_t *ops, mpool_module_t *module, void *to,
                                 const void *from, size_t size)
 {
     if (ops->copy)
         return ops->copy(module, to, from, size);
-    if (!(ops->capabilities & MPOOL_CAN_CPU_ACCESS))
-        return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
-                          "the block can't grow in place, and this pool has no way to copy it");
     memcpy(to, from, size);
     return MPOOL_OK;
 }
@@ -223,8 +228,8 @@ mpool_status_t mpool_block_move(const mpool_module_t *from_ops, mpool_module_t *
     if (!from_ops->inspect(from, block, &old_size, &align))
         return mpool_fail_not_a_block(block);
     void *target = NULL;
-    mpool_status_t status = to->alloc(to, size, align, 0, &target);
-    if (status != MPOOL_OK)
+    mpool_status_t status = mpool_block_check_copy(from_ops);
+    if (status != MPOOL_OK || (status = to->alloc(to, size, align, 0, &target)) != MPOOL_OK)
         return status;
     status = mpool_block_copy(from_ops, from, target, block, mpool_min(size, old_size));
     if (status == MPOOL_OK)

@@ -15,6 +15,8 @@ mpool_status_t mpool_backend_free(mpool_t *pool, const mpool_backend_t *backend,
 mpool_status_t mpool_backend_realloc(mpool_t *pool, const mpool_backend_t *backend, void *block,
                                      size_t size, void **resized);
 
+/* Check before allocating the target, so that a full pool gives the same answer. */
+mpool_status_t mpool_block_check_copy(const mpool_module_t *ops);
 mpool_status_t mpool_block_copy(const mpool_module_t *ops, mpool_module_t *module, void *to,
                                 const void *from, size_t size);
 

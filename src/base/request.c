@@ -189,14 +189,15 @@ mpool_status_t mpool_request_new(const char *hints, const mpool_options_t *optio
     return MPOOL_OK;
 }
 
-mpool_status_t mpool_request_new_dram(const mpool_request_t *limits, mpool_request_t **request)
+mpool_status_t mpool_request_new_dram(const mpool_request_t *tuning, mpool_request_t **request)
 {
     static const mpool_option_t kept[] = {MPOOL_HEAP_HINTS};
     char hints[256];
     snprintf(hints, sizeof hints, "mpool=%s", mpool_builtin_components[0]->name);
-    for (size_t i = 0; limits && i < MPOOL_COUNT_OF(kept); i++) {
-        const char *value = mpool_request_hint(limits, kept[i].name);
-        if (value)
+    for (size_t i = 0; tuning && i < MPOOL_COUNT_OF(kept); i++) {
+        const char *value = mpool_request_hint(tuning, kept[i].name);
+        /* The size limits the wanted memory, so a job fares the same where that is absent. */
+        if (value && strcmp(kept[i].name, "size") != 0)
             mpool_text_append(hints, sizeof hints, ",%s=%.32s", kept[i].name, value);
     }
     return mpool_request_new(hints, NULL, request);

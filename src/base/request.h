@@ -20,8 +20,8 @@ struct mpool_request {
 mpool_status_t mpool_request_new(const char *hints, const mpool_options_t *options,
                                  mpool_request_t **request);
 
-/* A request for plain DRAM. With `limits`, it keeps that request's size and tuning. */
-mpool_status_t mpool_request_new_dram(const mpool_request_t *limits, mpool_request_t **request);
+/* A request for plain DRAM. With `tuning`, it keeps that request's tuning hints. */
+mpool_status_t mpool_request_new_dram(const mpool_request_t *tuning, mpool_request_t **request);
 
 /* Parses hints, and checks them against one table or, if that is NULL, every component's. */
 mpool_status_t mpool_hints_read(const char *text, const mpool_option_table_t *table,

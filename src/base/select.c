@@ -65,13 +65,27 @@ bool mpool_may_fall_back(const mpool_request_t *request)
            (device_kind ? strcmp(device_kind, ":host") == 0 : !for_device);
 }
 
-static mpool_status_t select_dram(const mpool_request_t *limits, const mpool_entry_t **winner)
+mpool_status_t mpool_select_dram(const mpool_request_t *tuning, mpool_request_t **dram,
+                                 const mpool_entry_t **winner)
 {
+    mpool_status_t status = mpool_request_new_dram(tuning, dram);
+    if (status == MPOOL_OK && (status = mpool_select(*dram, winner)) == MPOOL_ERR_UNAVAILABLE)
+        return MPOOL_FAIL(status, "fallback=yes needs plain DRAM, but %s", mpool_last_error());
+    return status;
+}
+
+/* Selects as the making of a pool would. */
+static mpool_status_t select_with_fallback(mpool_request_t *request, const mpool_entry_t **winner)
+{
+    mpool_status_t status = mpool_select(request, winner);
+    if ((status != MPOOL_OK && status != MPOOL_ERR_UNAVAILABLE) || !mpool_may_fall_back(request))
+        return status;
+    const mpool_entry_t *first_choice = *winner;
     mpool_request_t *dram = NULL;
-    mpool_status_t status = mpool_request_new_dram(limits, &dram);
-    if (status == MPOOL_OK)
-        status = mpool_select(dram, winner);
+    status = mpool_select_dram(request, &dram, winner);
     free(dram);
+    if (first_choice)
+        *winner = status == MPOOL_OK ? first_choice : NULL;
     return status;
 }
 
@@ -104,9 +118,7 @@ mpool_status_t mpool_explain(const char *hints, mpool_verdict_fn report, void *a
     status = mpool_request_new(hints, NULL, &request);
     if (status == MPOOL_OK) {
         const mpool_entry_t *winner = NULL;
-        status = mpool_select(request, &winner);
-        if (status == MPOOL_ERR_UNAVAILABLE && mpool_may_fall_back(request))
-            status = select_dram(request, &winner);
+        status = select_with_fallback(request, &winner);
         if (report)
             report_each(request, winner, report, arg);
     }
