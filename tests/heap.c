@@ -158,3 +158,36 @@ TEST(a_small_block_does_not_strand_a_large_freed_one)
     must_alloc(pool, KIB);
     must_alloc(pool, 30 * MIB);
 }
+
+TEST(a_shrunk_block_does_not_strand_its_segment_once_freed)
+{
+    mpool_t *pool = new_pool(NULL);
+    OK(mpool_free(pool, mpool_realloc(pool, must_alloc(pool, 400 * MIB), 100)));
+    EQUAL(stats_of(pool).reserved, 0);
+}
+
+/* Its class is no whole number of pages, so a tight cut looks in another. */
+#define UNEVEN_SIZE 5000
+
+static void *uneven[1024];
+static pthread_barrier_t turn;
+
+static void *free_and_idle_or_allocate(void *allocates)
+{
+    for (int i = 0; !allocates && i < 160; i += 8)
+        OK(mpool_free(tight, uneven[i]));
+    pthread_barrier_wait(&turn);
+    for (int i = 0; allocates && i < 20; i++)
+        must_alloc(tight, UNEVEN_SIZE);
+    pthread_barrier_wait(&turn);
+    return NULL;
+}
+
+TEST(a_full_pool_serves_the_slab_blocks_that_an_idle_thread_freed)
+{
+    tight = new_pool("size=4M");
+    for (int i = 0; (uneven[i] = mpool_alloc(tight, UNEVEN_SIZE, 0, 0));)
+        i++;
+    pthread_barrier_init(&turn, NULL, 2);
+    run_threads(2, free_and_idle_or_allocate);
+}

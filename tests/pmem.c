@@ -122,3 +122,37 @@ TEST(conservative_usage_keeps_no_idle_file)
         EQUAL(stats_of(pool).reserved, conservative ? 0 : 8 * MIB);
     }
 }
+
+static unsigned char *canaries[2000];
+
+static size_t canary_size(int index)
+{
+    return 64 * (1 + (size_t)index % 8);
+}
+
+static bool canaries_live(void *unused)
+{
+    (void)unused;
+    for (int i = 0; i < COUNT_OF(canaries); i++)
+        REQUIRE(!memchr(canaries[i], 0, canary_size(i)));
+    return true;
+}
+
+/* Many pools make the thread's table of caches move, which the parent's pool must not point to. */
+static bool use_many_pools_and_fork(void *parents_block)
+{
+    FAILS(mpool_free(NULL, parents_block), MPOOL_ERR_FORKED, "parent process");
+    for (int i = 0; i < 40; i++)
+        must_alloc(new_pool(NULL), 2 * MIB);
+    for (int i = 0; i < COUNT_OF(canaries); i++)
+        canaries[i] = memset(malloc(canary_size(i)), 1, canary_size(i));
+    require_in_child(canaries_live, NULL);
+    return true;
+}
+
+TEST(a_child_without_the_parents_pages_can_allocate_and_fork)
+{
+    mpool_t *pool = new_pool(pmem_hints(".", "size=64M"));
+    OK(mpool_free(pool, must_alloc(pool, 64)));
+    require_in_child(use_many_pools_and_fork, must_alloc(pool, 32 * MIB));
+}

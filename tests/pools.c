@@ -2,6 +2,7 @@
 #include "support/harness.h"
 #include "support/sealed.h"
 
+#include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -181,6 +182,69 @@ TEST(a_callback_may_call_back_in)
     OK(mpool_free(watched, must_alloc(watched, MIB)));
     OK(mpool_trim(watched));
     EQUAL(entered, 2);
+}
+
+static void destroy_once(void *base, size_t size, void *pool)
+{
+    (void)base, (void)size;
+    OK(mpool_destroy(pool, 0));
+    OK(mpool_off_release(watched, destroy_once, pool));
+}
+
+static mpool_t *pool_with_a_segment(const char *hints)
+{
+    mpool_t *pool = NULL;
+    OK(mpool_create(hints, NULL, &pool));
+    OK(mpool_free(pool, must_alloc(pool, 64)));
+    return pool;
+}
+
+TEST(a_callback_may_destroy_another_pool_during_finalize)
+{
+    OK(mpool_init());
+    mpool_t *oldest = pool_with_a_segment(NULL);
+    mpool_t *victim = pool_with_a_segment(NULL);
+    watched = pool_with_a_segment(NULL);
+    OK(mpool_on_release(watched, destroy_once, victim));
+    OK(mpool_finalize());
+    FAILS(mpool_trim(victim), MPOOL_ERR_INVALID, "destroyed");
+    FAILS(mpool_trim(oldest), MPOOL_ERR_STATE, "mpool_finalize closed");
+}
+
+static void look_up_slowly(void *base, size_t size, void *arg)
+{
+    mpool_t *pool = NULL;
+    slow_callback(base, size, arg);
+    mpool_lookup(NULL, &pool);
+    left++;
+}
+
+static void *exit_with_a_cache(void *pool)
+{
+    OK(mpool_free(pool, must_alloc(pool, 64)));
+    OK(mpool_on_release(pool, look_up_slowly, NULL));
+    return NULL;
+}
+
+static const char *ending_label(int index)
+{
+    return index ? "finalize" : "destroy from a callback";
+}
+
+TEST_EACH(a_pool_ends_safely_while_an_exiting_thread_gives_back, 2, ending_label)
+{
+    pthread_t thread;
+    mallopt(M_PERTURB, 0xa5); /* so that a use after free shows without ASan too */
+    mpool_t *pool = new_pool("idle_keep=0");
+    watched = pool_with_a_segment(NULL);
+    if (!_i)
+        OK(mpool_on_release(watched, destroy_once, pool));
+    EQUAL(pthread_create(&thread, NULL, exit_with_a_cache, pool), 0);
+    while (!entered)
+        sched_yield();
+    OK(_i ? mpool_finalize() : mpool_trim(watched));
+    EQUAL(left, 2);
+    pthread_join(thread, NULL);
 }
 
 static atomic_bool stop;

@@ -128,7 +128,10 @@ MPOOL_API mpool_status_t mpool_trim(mpool_t *pool);
  */
 MPOOL_API mpool_status_t mpool_on_release(mpool_t *pool, mpool_release_fn fn, void *arg);
 
-/** Takes one such callback back, and waits for its calls that run in other threads. */
+/**
+ * Takes one such callback back, and waits for its calls that run in other threads. After the last
+ * mpool_finalize() there is no default pool, so pass the handle.
+ */
 MPOOL_API mpool_status_t mpool_off_release(mpool_t *pool, mpool_release_fn fn, void *arg);
 
 /**

@@ -141,6 +141,16 @@ void mpool_address_map_remove(const mpool_t *pool, const void *base)
     unlock_map(false);
 }
 
+void mpool_address_map_each(void (*visit)(const mpool_owner_t *owner))
+{
+    lock_map();
+    MPOOL_LIST_EACH (at, &claims) {
+        mpool_owner_t owner = owner_of(MPOOL_CONTAINER_OF(at, claim_t, link));
+        visit(&owner);
+    }
+    unlock_map(false);
+}
+
 mpool_status_t mpool_address_map_list(const mpool_t *pool, mpool_owner_t **owners, size_t *count)
 {
     size_t found = 0;

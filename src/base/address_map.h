@@ -23,6 +23,9 @@ void mpool_address_map_remove(const mpool_t *pool, const void *base);
 /* The innermost claim at `address`; with a `pool`, the innermost of that pool. */
 bool mpool_address_map_find(const void *address, const mpool_t *pool, mpool_owner_t *owner);
 
+/* Under the map's lock, so `visit` must not claim or unclaim. */
+void mpool_address_map_each(void (*visit)(const mpool_owner_t *owner));
+
 /* A copy of the pool's claims; free it with free(). */
 mpool_status_t mpool_address_map_list(const mpool_t *pool, mpool_owner_t **owners, size_t *count);
 

@@ -6,6 +6,7 @@
 #include "base/request.h"
 #include "base/runtime.h"
 #include "util/error.h"
+#include "util/os.h"
 
 #include <inttypes.h>
 #include <search.h>
@@ -81,9 +82,9 @@ static void recycle_handle(mpool_t *pool)
     ended_count++;
 }
 
-static void end_pool(mpool_t *pool, mpool_pool_state_t state)
+static void discard_pool(mpool_t *pool)
 {
-    set_state(pool, state);
+    set_state(pool, MPOOL_POOL_DESTROYED);
     close_modules(pool);
     recycle_handle(pool);
 }
@@ -103,7 +104,7 @@ static mpool_status_t make_pool(mpool_request_t *request, mpool_t **pool)
     if (status == MPOOL_OK)
         status = mpool_audit_start(made);
     if (status != MPOOL_OK) {
-        end_pool(made, MPOOL_POOL_DESTROYED);
+        discard_pool(made);
         return status;
     }
     made->default_align = made->primary.ops.default_align;
@@ -149,7 +150,7 @@ static mpool_status_t share(mpool_request_t *request, mpool_t **pool)
     (*pool)->shared = true;
     if (add_alias(name, *pool))
         return MPOOL_OK;
-    end_pool(*pool, MPOOL_POOL_DESTROYED);
+    discard_pool(*pool);
     return MPOOL_FAIL_METADATA();
 }
 
@@ -245,6 +246,10 @@ mpool_status_t mpool_destroy(mpool_t *pool, unsigned flags)
         return MPOOL_FAIL(MPOOL_ERR_INVALID,
                           "mpool_destroy needs a pool from mpool_create, and known flags");
     mpool_runtime_lock();
+    for (unsigned rounds = 0; pool->being_finalized; mpool_runtime_lock()) {
+        mpool_runtime_unlock();
+        mpool_os_back_off(&rounds);
+    }
     bool closed_already = pool->state == MPOOL_POOL_CLOSED && !pool->shared;
     mpool_status_t status = closed_already ? MPOOL_OK : check_destroy(pool, flags);
     if (status == MPOOL_OK) {
@@ -262,6 +267,21 @@ mpool_status_t mpool_destroy(mpool_t *pool, unsigned flags)
     return MPOOL_OK;
 }
 
+/* Unlocked, since it waits for other threads' release callbacks, and those may call mpool. */
+static void close_or_retire(mpool_t *pool)
+{
+    bool is_empty = mpool_pool_stats(pool).live_blocks == 0 && !pool->guests;
+    set_state(pool, is_empty ? MPOOL_POOL_CLOSED : MPOOL_POOL_RETIRED);
+    pool->being_finalized = true;
+    mpool_runtime_unlock();
+    if (is_empty)
+        close_modules(pool);
+    else
+        mpool_pool_trim(pool);
+    mpool_runtime_lock();
+    pool->being_finalized = false;
+}
+
 void mpool_pools_close(void)
 {
     MPOOL_RELEASE(mpool_default_pool, NULL);
@@ -269,16 +289,13 @@ void mpool_pools_close(void)
     aliases = NULL;
     mpool_pools_each(mpool_report_pool);
     for (mpool_list_t *at = pools.prev, *older = NULL; at != &pools; at = older) {
-        older = at->prev;
         mpool_t *pool = pool_of(at);
-        if (pool->state != MPOOL_POOL_OPEN && pool->state != MPOOL_POOL_RETIRED)
-            continue;
-        if (mpool_pool_stats(pool).live_blocks == 0 && !pool->guests) {
-            end_pool(pool, MPOOL_POOL_CLOSED);
-        } else {
-            set_state(pool, MPOOL_POOL_RETIRED);
-            mpool_pool_trim(pool);
-        }
+        bool is_due = pool->state <= MPOOL_POOL_RETIRED && !pool->being_finalized;
+        if (is_due)
+            close_or_retire(pool);
+        older = at->prev; /* not before: a callback may have destroyed that one */
+        if (is_due && pool->state == MPOOL_POOL_CLOSED)
+            recycle_handle(pool);
     }
 }
 
@@ -291,14 +308,23 @@ void mpool_pools_each(void (*visit)(mpool_t *pool))
 static void disown_unless_forkable(mpool_t *pool)
 {
     mpool_listeners_after_fork(&pool->listeners);
+    pool->being_finalized = false;
     bool usable = pool->state == MPOOL_POOL_OPEN || pool->state == MPOOL_POOL_RETIRED;
     if (usable && (!(mpool_pool_capabilities(pool) & MPOOL_CAN_FORK) ||
                    (pool->host.pool && pool->host.pool->state == MPOOL_POOL_FORKED)))
         set_state(pool, MPOOL_POOL_FORKED);
 }
 
+/* The child lacks scarce memory. Its claims stay, so nothing else may get those addresses. */
+static void hold_if_disowned(const mpool_owner_t *owner)
+{
+    if (owner->pool->state == MPOOL_POOL_FORKED)
+        mpool_os_hold_addresses(owner->base, owner->size);
+}
+
 void mpool_pools_after_fork(void)
 {
     mpool_listeners_after_fork(&mpool_process_listeners);
     mpool_pools_each(disown_unless_forkable);
+    mpool_address_map_each(hold_if_disowned);
 }

@@ -4,6 +4,8 @@
 #include "base/audit.h"
 #include "util/sized.h"
 
+MPOOL_THREAD_LOCAL unsigned mpool_calls_out;
+
 static mpool_stats_t backend_stats(const mpool_backend_t *backend)
 {
     mpool_stats_t stats = {.struct_size = sizeof stats};

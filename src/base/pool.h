@@ -62,6 +62,7 @@ struct mpool {
 
     /* Under the runtime lock. */
     mpool_list_t link;
+    bool being_finalized; /* outside the lock; meanwhile it stays listed */
     struct {
         mpool_t *pool;
         mpool_backend_t *backend;
@@ -72,6 +73,9 @@ struct mpool {
 
 /* NULL until it is first needed. */
 extern MPOOL_HIDDEN _Atomic(mpool_t *) mpool_default_pool;
+
+/* How deep this thread is in calls that the mapping or unmapping of a segment may wait for. */
+extern MPOOL_HIDDEN MPOOL_THREAD_LOCAL unsigned mpool_calls_out;
 
 /* Turns NULL into the default pool, and fails unless the pool is open (or retired, if allowed). */
 mpool_status_t mpool_pool_resolve(mpool_t **pool, bool retired_too);
@@ -93,7 +97,7 @@ mpool_status_t mpool_pool_claim(const mpool_owner_t *owner);
 mpool_stats_t mpool_pool_stats(mpool_t *pool);
 mpool_status_t mpool_pool_trim(mpool_t *pool);
 
-/* Under the runtime lock. */
+/* Under the runtime lock, which the first gives up while each pool's callbacks run. */
 void mpool_pools_close(void);
 void mpool_pools_after_fork(void);
 void mpool_pools_each(void (*visit)(mpool_t *pool));

@@ -53,7 +53,6 @@ static void unlock_after_fork(bool in_child)
 
 static void close_runtime(void)
 {
-    mpool_trace_close();
     mpool_registry_close();
     mpool_params_close();
 }
@@ -95,9 +94,12 @@ mpool_status_t mpool_finalize(void)
     if (status != MPOOL_OK)
         return status;
     if (--init_count == 0) {
-        mpool_pools_close();
         close_runtime();
+        mpool_pools_close();
     }
+    /* Another runtime may have started while the pools closed. */
+    if (init_count == 0)
+        mpool_trace_close();
     mpool_runtime_unlock();
     return MPOOL_OK;
 }

@@ -72,6 +72,11 @@ static mpool_span_t *span_at(const mpool_extent_t *extent)
     return mpool_extent_is_used(extent) ? mpool_page_map_get(start_of(extent)) : NULL;
 }
 
+static bool would_strand(const mpool_heap_segment_t *segment, size_t bytes)
+{
+    return segment->oversized && bytes < segment->mapping.size / 4;
+}
+
 /* A small block would strand an idle, oversized segment, so that goes back instead. */
 static mpool_extent_id_t take_pages(mpool_arena_t *arena, const mpool_cut_t *cut)
 {
@@ -83,7 +88,7 @@ static mpool_extent_id_t take_pages(mpool_arena_t *arena, const mpool_cut_t *cut
             return 0;
         mpool_heap_segment_t *segment =
             mpool_segment_of_extent(arena, start_of(&arena->extents.nodes[extent]));
-        if (segment->used || !segment->oversized || cut->span_bytes >= segment->mapping.size / 4)
+        if (segment->used || !would_strand(segment, cut->span_bytes))
             return extent;
         mpool_extents_give(&arena->extents, extent);
         mpool_segment_detach(segment);
@@ -165,13 +170,18 @@ static void count_out(mpool_heap_t *heap, uint64_t bytes)
     mpool_heap_note_peak(heap);
 }
 
+bool mpool_central_has_slab(const mpool_arena_t *arena, const mpool_cut_t *cut)
+{
+    return cut->size_class < MPOOL_SLAB_CLASSES && cut->span_align == MPOOL_PAGE &&
+           !mpool_list_is_empty(&arena->slabs[cut->size_class]);
+}
+
 mpool_taken_t mpool_central_take(mpool_arena_t *arena, const mpool_cut_t *cut,
                                  mpool_block_t *blocks, size_t *count)
 {
     mpool_span_t *span = NULL;
     mpool_taken_t taken = MPOOL_TAKEN;
-    if (cut->size_class < MPOOL_SLAB_CLASSES && cut->span_align == MPOOL_PAGE &&
-        !mpool_list_is_empty(&arena->slabs[cut->size_class]))
+    if (mpool_central_has_slab(arena, cut))
         span = span_of(MPOOL_CONTAINER_OF(arena->slabs[cut->size_class].next, mpool_slab_t, link));
     else
         taken = new_span(arena, cut, &span);
@@ -225,7 +235,9 @@ bool mpool_central_resize(mpool_span_t *span, size_t size)
     arena->heap->out_bytes -= span->size;
     count_out(arena->heap, bytes);
     span->size = bytes;
-    span->size_class = (uint16_t)mpool_class_of_exact(bytes);
+    /* In a cache, what is left of a huge block would hold on to its segment. */
+    span->size_class = (uint16_t)(would_strand(span->segment, bytes) ? MPOOL_NO_CLASS
+                                                                     : mpool_class_of_exact(bytes));
     return true;
 }
 

@@ -21,6 +21,9 @@ typedef enum {
     MPOOL_NO_METADATA
 } mpool_taken_t;
 
+/* True if a slab has a free block for this cut. */
+bool mpool_central_has_slab(const mpool_arena_t *arena, const mpool_cut_t *cut);
+
 /* Takes from 1 to `*count` blocks, all of one span, and sets `*count`. */
 mpool_taken_t mpool_central_take(mpool_arena_t *arena, const mpool_cut_t *cut,
                                  mpool_block_t *blocks, size_t *count);

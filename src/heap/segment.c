@@ -18,12 +18,9 @@
 
 #define RETENTION_MS 1000
 
-/* A release callback may allocate, and must not wait for the transit that it is part of. */
-static MPOOL_THREAD_LOCAL unsigned calls_out;
-
 void mpool_segments_wait(mpool_heap_t *heap)
 {
-    for (unsigned rounds = 0; heap->in_transit && !calls_out;)
+    for (unsigned rounds = 0; heap->in_transit;)
         mpool_os_back_off(&rounds);
 }
 
@@ -115,9 +112,9 @@ mpool_status_t mpool_segment_map(mpool_arena_t *arena, const mpool_cut_t *cut,
                                                    .align = align,
                                                    .domain = (unsigned)(arena - heap->arenas)},
                                        .arena = arena};
-        calls_out++;
+        mpool_calls_out++;
         status = map_and_claim(heap, made);
-        calls_out--;
+        mpool_calls_out--;
         if (status != MPOOL_OK)
             uncommit(heap, size, false);
     }
@@ -140,11 +137,11 @@ void mpool_segment_punch(mpool_heap_segment_t *segment, void *base, size_t size)
     if (heap->pool->audit)
         mpool_trace_punch(heap->pool->audit->trace, segment->mapping.base,
                           (uintptr_t)base - (uintptr_t)segment->mapping.base, size);
-    calls_out++;
+    mpool_calls_out++;
     mpool_listeners_notify(&heap->pool->listeners, base, size);
     mpool_listeners_notify(&mpool_process_listeners, base, size);
     heap->source.punch(heap->source.arg, &segment->mapping, base, size);
-    calls_out--;
+    mpool_calls_out--;
     uncommit(heap, size, true);
 }
 
@@ -155,10 +152,10 @@ void mpool_segments_unmap(mpool_heap_t *heap, mpool_list_t *segments)
         size_t size = segment->mapping.size - segment->punched;
         mpool_log(MPOOL_LOG_SEGMENTS, "%s pool unmaps %s at %p", heap->pool->component,
                   mpool_format_size(size).text, segment->mapping.base);
-        calls_out++;
+        mpool_calls_out++;
         mpool_unclaim(heap->pool, segment->mapping.base);
         heap->source.unmap(heap->source.arg, &segment->mapping);
-        calls_out--;
+        mpool_calls_out--;
         free(segment);
         uncommit(heap, size, true);
     }

@@ -21,6 +21,7 @@ static bool can_cache;
 /* Guards the following, each cache's `thread`, and writes to another thread's slots. */
 static pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
 static mpool_list_t heaps = MPOOL_LIST_INIT(heaps);
+static mpool_list_t parents_caches = MPOOL_LIST_INIT(parents_caches); /* of no use after fork */
 static uint32_t *vacant_slots;
 static uint32_t vacant_count, slots_made, slot_capacity;
 
@@ -90,8 +91,11 @@ static void mend_in_child(mpool_heap_t *heap)
     heap->committed = heap->reserved;
     MPOOL_LIST_EACH (at, &heap->caches) {
         cache_of(at)->thread->busy = false;
-        if (!(mpool_pool_capabilities(heap->pool) & MPOOL_CAN_FORK))
-            set_slot(cache_of(at), &mpool_null_cache);
+        if (mpool_pool_capabilities(heap->pool) & MPOOL_CAN_FORK)
+            continue;
+        set_slot(cache_of(at), &mpool_null_cache);
+        mpool_list_remove(at);
+        mpool_list_append(&parents_caches, at);
     }
 }
 

@@ -85,6 +85,15 @@ void *mpool_os_map(size_t size, size_t align, int extra_flags)
                                   size, align);
 }
 
+/* Before Linux 4.17 the address is only a wish. */
+void mpool_os_hold_addresses(void *base, size_t size)
+{
+    void *held = mmap(base, size, PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+    if (held != base && held != MAP_FAILED)
+        munmap(held, size);
+}
+
 bool mpool_os_read_text(const char *path, char *text, size_t capacity)
 {
     int file = open(path, O_RDONLY | O_CLOEXEC);
