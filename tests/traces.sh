@@ -31,7 +31,7 @@ a_stored_trace_of_version_1_opens() {
 }
 
 advised_size() {
-    exits 0 mpool_trace report trace >&2
+    exits 0 mpool_trace report "$@" trace >&2
     grep -oE 'size=[0-9]+[KMG] would' out | cut -d' ' -f1
 }
 
@@ -139,6 +139,26 @@ a_second_init_goes_on_and_a_child_stays_out() {
     never_says 'cut off|Pool 1'
 }
 
+a_missing_rank_hides_no_other() {
+    "$workload" known
+    for name in 0 2 10 0.svg; do cp trace "r[u]n.$name"; done
+    exits 0 mpool_trace report 'r[u]n'
+    says 'warning: r.u.n.1 is missing'
+    [ "$(grep -oE '^r.u.n[^:]*' out | xargs)" = 'r[u]n.0 r[u]n.2 r[u]n.10' ]
+    exits 2 mpool_trace plot 'r[u]n'
+    cp trace 'r[u]n'
+    exits 0 mpool_trace report 'r[u]n'
+    says 'warning: reading r.u.n alone'
+}
+
+large_alignments_get_a_size_that_suffices() {
+    "$workload" aligned
+    size=$(advised_size --pool 1)
+    MPOOL_MCA_mpool_base_default_hints=$size "$workload" aligned
+    exits 0 mpool_trace report --pool 2 trace
+    says 'size=[6-7][0-9]{3}K would|size=[67]M would'
+}
+
 each_rank_has_its_own_file() {
     needs mpi
     [ -z "$SANITIZE" ] || skip "MPI is not built with the sanitizer"
@@ -183,6 +203,7 @@ for test in the_report_has_the_programs_figures a_stored_trace_of_version_1_open
     other_files_get_a_clear_error only_a_trace_is_ever_overwritten \
     a_file_that_can_not_grow_ends_the_trace_and_not_the_program \
     a_second_init_goes_on_and_a_child_stays_out each_rank_has_its_own_file \
+    a_missing_rank_hides_no_other large_alignments_get_a_size_that_suffices \
     the_plot_is_xml_whatever_the_names the_progress_bar_is_only_for_a_terminal; do
     check "$test" "$test"
 done

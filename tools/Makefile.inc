@@ -10,7 +10,8 @@ mpool_run_CFLAGS = $(STRICT)
 mpool_run_LDADD = libmpool.la -ldl
 TRACE_FILES = tools/trace/blocks.c tools/trace/blocks.h tools/trace/commands.h \
     tools/trace/history.c tools/trace/history.h tools/trace/player.c tools/trace/player.h \
-    tools/trace/plot.c tools/trace/reader.c tools/trace/reader.h tools/trace/replay.c \
+    tools/trace/plot.c tools/trace/ranks.c tools/trace/ranks.h \
+    tools/trace/reader.c tools/trace/reader.h tools/trace/replay.c \
     tools/trace/report.c tools/trace/segment_map.c tools/trace/segment_map.h tools/trace/sizing.c \
     tools/trace/sizing.h tools/trace/svg.c tools/trace/svg.h tools/cli.c tools/cli.h
 mpool_trace_SOURCES = tools/mpool_trace.c $(TRACE_FILES)

@@ -1,10 +1,10 @@
 /* Reads the traces that `mpool_run --trace` records. */
 #include "cli.h"
 #include "trace/commands.h"
+#include "trace/ranks.h"
 
 #include <errno.h>
 #include <getopt.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -61,13 +61,6 @@ static int read_options(int argc, char **argv)
     return status;
 }
 
-/* Where FILE itself is absent, it stands for the FILE.RANK that a launched job wrote. */
-static bool find_rank(const char *file, int rank, char path[PATH_MAX])
-{
-    return access(file, F_OK) != 0 && snprintf(path, PATH_MAX, "%s.%d", file, rank) < PATH_MAX &&
-           access(path, F_OK) == 0;
-}
-
 static int report_file(const char *path)
 {
     static bool any_before;
@@ -85,11 +78,11 @@ static int report_file(const char *path)
 static int report(char **files)
 {
     int status = EXIT_SUCCESS;
-    for (char path[PATH_MAX]; *files; files++) {
-        int rank = 0;
-        for (; find_rank(*files, rank, path); rank++)
-            status |= report_file(path);
-        status |= rank ? EXIT_SUCCESS : report_file(*files);
+    for (; *files; files++) {
+        ranks_t ranks = ranks_find(*files);
+        for (size_t i = 0; i < ranks.count; i++)
+            status |= report_file(ranks.paths[i]);
+        ranks_free(ranks);
     }
     return status;
 }
@@ -128,14 +121,17 @@ static int plot(reader_t *reader)
 
 static int run_on_one(bool plots, const char *file)
 {
-    char path[PATH_MAX];
-    if (find_rank(file, 1, path))
-        return cli_fail(EXIT_USAGE, "each rank has a trace of its own; name one, such as %s", path);
-    reader_t *reader = reader_open(find_rank(file, 0, path) ? path : file);
-    if (!reader)
-        return EXIT_FAILURE;
-    int status = plots ? plot(reader) : trace_replay(reader, given.pool, given.hints);
-    reader_close(reader);
+    int status = EXIT_FAILURE;
+    reader_t *reader = NULL;
+    ranks_t ranks = ranks_find(file);
+    if (ranks.count > 1) {
+        status = cli_fail(EXIT_USAGE, "each rank has a trace of its own; name one, such as %s",
+                          ranks.paths[1]);
+    } else if ((reader = reader_open(ranks.paths[0]))) {
+        status = plots ? plot(reader) : trace_replay(reader, given.pool, given.hints);
+        reader_close(reader);
+    }
+    ranks_free(ranks);
     return status;
 }
 

@@ -128,6 +128,8 @@ MPOOL_INLINE void finish(kind_t kind, cursor_t end)
     unlock();
 }
 
+static bool forked; /* so the file is the parent's, even while that has it closed */
+
 static void lock_for_fork(void)
 {
     lock();
@@ -135,8 +137,10 @@ static void lock_for_fork(void)
 
 static void unlock_after_fork(bool in_child)
 {
-    if (in_child)
+    if (in_child) {
         mpool_trace_file_abandon(&file);
+        forked = true;
+    }
     unlock();
 }
 
@@ -148,7 +152,7 @@ mpool_status_t mpool_trace_open(const char *path)
         return status;
     bool is_new = false;
     lock();
-    status = opened ? MPOOL_OK : mpool_trace_file_open(&file, path, &is_new);
+    status = opened || forked ? MPOOL_OK : mpool_trace_file_open(&file, path, &is_new);
     opened = status == MPOOL_OK;
     if (status == MPOOL_OK && is_new) {
         records = last_address = 0;

@@ -95,15 +95,22 @@ static void crash(void)
 }
 
 /* Two lives of the library, a child that allocates, and an exit without mpool_finalize(). */
+static void allocate_in_a_child(void)
+{
+    if (fork() == 0)
+        exit(mpool_init() == MPOOL_OK && mpool_alloc(NULL, 300, 0, 0) ? 0 : 1);
+    int status = 1;
+    REQUIRE(wait(&status) > 0 && status == 0);
+}
+
 static void lives(void)
 {
     mpool_free(NULL, mpool_alloc(NULL, 100, 0, 0));
-    REQUIRE(mpool_finalize() == MPOOL_OK && mpool_init() == MPOOL_OK);
+    REQUIRE(mpool_finalize() == MPOOL_OK);
+    allocate_in_a_child();
+    REQUIRE(mpool_init() == MPOOL_OK);
     kept = mpool_alloc(NULL, 200, 0, 0);
-    if (fork() == 0)
-        exit(mpool_alloc(NULL, 300, 0, 0) ? 0 : 1);
-    int status = 1;
-    REQUIRE(wait(&status) > 0 && status == 0);
+    allocate_in_a_child();
     kept = mpool_alloc(NULL, 200, 0, 0);
     exit(0);
 }
@@ -171,6 +178,19 @@ static void correct(void)
     churn();
 }
 
+/* The range starts a page past the alignment, so its block of 4 MiB needs nearly 6. */
+static void aligned(void)
+{
+    for (int i = 0; i < 8; i++)
+        REQUIRE(mpool_alloc(NULL, 100, 1024 * KIB, 0));
+    mpool_t *pool = NULL;
+    static _Alignas(4096) char memory[12288 * KIB];
+    char *base = memory + (4 * KIB - (uintptr_t)memory) % (2048 * KIB);
+    mpool_options_t options = {sizeof options, base, .size = 8192 * KIB};
+    REQUIRE(mpool_create(NULL, &options, &pool) == MPOOL_OK);
+    REQUIRE(mpool_alloc(pool, 4096 * KIB, 2048 * KIB, 0));
+}
+
 #define WORKLOAD(name)                                                                             \
     {                                                                                              \
 #name, name                                                                                \
@@ -181,17 +201,10 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } workloads[] = {WORKLOAD(known),
-                     WORKLOAD(fragment),
-                     WORKLOAD(churn),
-                     WORKLOAD(threads),
-                     WORKLOAD(crash),
-                     WORKLOAD(trim),
-                     WORKLOAD(lives),
-                     WORKLOAD(overflow),
-                     WORKLOAD(underflow),
-                     WORKLOAD(use_after_free),
-                     WORKLOAD(use_after_shrinking),
+    } workloads[] = {WORKLOAD(known),     WORKLOAD(fragment),       WORKLOAD(churn),
+                     WORKLOAD(threads),   WORKLOAD(crash),          WORKLOAD(trim),
+                     WORKLOAD(lives),     WORKLOAD(aligned),        WORKLOAD(overflow),
+                     WORKLOAD(underflow), WORKLOAD(use_after_free), WORKLOAD(use_after_shrinking),
                      WORKLOAD(correct)};
     mpool_t *pool = NULL;
     REQUIRE(argc > 1);

@@ -12,9 +12,14 @@
 #define PAGE UINT64_C(4096)
 #define LARGEST_NEED (UINT64_C(1) << 45)
 #define LARGEST_UNIT (UINT64_C(1) << 30)
+/* Trial memory has a set place within this, so that aligned blocks fare the same in each run. */
+#define PERIOD (UINT64_C(2) << 20)
 
 /* What is tried, in 32nds of the peak. */
 static const unsigned shares[] = {32, 34, 36, 40, 44, 48, 56, 64, 96, 128, 512};
+#define SHARES (sizeof shares / sizeof *shares)
+/* Then, since large alignments can need far more, 1, 2 and 4 times the traced reserve. */
+#define ROUNDS (SHARES + 3)
 
 typedef struct {
     uint64_t size; /* 0 if the pool is not on trial */
@@ -36,18 +41,20 @@ static void *reserve(size_t size)
     return range == MAP_FAILED ? NULL : range;
 }
 
+/* No more aligned than it must be, since a real source promises no more. */
 static mpool_status_t map(void *arg, mpool_segment_t *segment)
 {
     (void)arg;
-    segment->handle = reserve(segment->size + segment->align);
-    segment->base = (void *)round_up((uintptr_t)segment->handle, segment->align);
+    segment->handle = reserve(segment->size + segment->align + PERIOD);
+    uint64_t lowest = round_up((uintptr_t)segment->handle, PERIOD) + segment->align % PERIOD;
+    segment->base = (void *)round_up(lowest, segment->align);
     return segment->handle ? MPOOL_OK : MPOOL_FAIL(MPOOL_ERR_SYSTEM, "no addresses are left");
 }
 
 static void unmap(void *arg, const mpool_segment_t *segment)
 {
     (void)arg;
-    munmap(segment->handle, segment->size + segment->align);
+    munmap(segment->handle, segment->size + segment->align + PERIOD);
 }
 
 static mpool_status_t copy_nothing(void *arg, void *to, const void *from, size_t size)
@@ -90,14 +97,15 @@ static bool start_mpool(void)
            cli_fail(false, "warning: no size can be tried: %s", mpool_last_error());
 }
 
-static void open_trial(trial_t *trial, const pool_history_t *traced)
+static void open_trial(trial_t *trial, const pool_history_t *traced, uint64_t traced_base)
 {
     char hints[64];
     snprintf(hints, sizeof hints, "mpool=phantom,size=%" PRIu64, trial->size);
     mpool_options_t options = {.struct_size = sizeof options};
-    if (traced->fixed && (trial->range = reserve(trial->size)))
+    if (traced->fixed && (trial->range = reserve(trial->size + PERIOD)))
         options = (mpool_options_t){.struct_size = sizeof options,
-                                    .base = trial->range,
+                                    .base = (char *)trial->range +
+                                            (traced_base - (uintptr_t)trial->range) % PERIOD,
                                     .size = trial->size,
                                     .copy = copy_nothing,
                                     .zero = zero_nothing};
@@ -111,7 +119,7 @@ static void close_trial(trial_t *trial)
     if (trial->pool)
         mpool_destroy(trial->pool, MPOOL_DESTROY_FORCE);
     if (trial->range)
-        munmap(trial->range, trial->size);
+        munmap(trial->range, trial->size + PERIOD);
     trial->pool = trial->range = NULL;
 }
 
@@ -129,9 +137,9 @@ static void run_trials(const history_t *history, reader_t *reader, trial_t *tria
             record.size = round_up(record.size, traced->unit);
             record.align = record.align > traced->unit ? record.align : traced->unit;
         }
-        if (record.kind == RECORD_POOL)
-            open_trial(trial, traced);
-        else if (record.kind != RECORD_POOL_END || traced->live)
+        if (!trial->pool && record.kind != RECORD_POOL)
+            open_trial(trial, traced, record.kind == RECORD_MAP ? record.address : 0);
+        if (!trial->failed && (record.kind != RECORD_POOL_END || traced->live))
             trial->failed = !player_play(&blocks, trial->pool, &record);
         if (trial->failed || record.kind == RECORD_POOL_END) {
             close_trial(trial);
@@ -144,11 +152,14 @@ static void run_trials(const history_t *history, reader_t *reader, trial_t *tria
 }
 
 /* Rounded to whole segments, and to a figure that is easy to type. */
-static uint64_t size_to_try(const pool_history_t *pool, unsigned share)
+static uint64_t size_to_try(const pool_history_t *pool, size_t round)
 {
     if (!pool->peak_need || pool->peak_need > LARGEST_NEED || pool->unit > LARGEST_UNIT)
         return 0;
-    uint64_t size = round_up(pool->peak_need, 32) / 32 * share;
+    uint64_t size = round < SHARES ? round_up(pool->peak_need, 32) / 32 * shares[round]
+                                   : pool->peak_reserved << (round - SHARES);
+    if (round >= SHARES && pool->peak_reserved > LARGEST_NEED)
+        return 0;
     uint64_t step = pool->unit > PAGE ? pool->unit : PAGE;
     while (step * 64 < size)
         step *= 2;
@@ -161,14 +172,13 @@ uint64_t *sizing_find(const history_t *history, reader_t *reader)
     if (!start_mpool())
         return sizes;
     trial_t *trials = cli_need(calloc(history->pool_count + 1, sizeof *trials));
-    for (size_t round = 0; round < sizeof shares / sizeof *shares; round++) {
+    for (size_t round = 0; round < ROUNDS; round++) {
         size_t running = 0;
         for (size_t i = 0; i < history->pool_count; i++) {
             /* A heap with no room to spare keeps emptying its caches, which is no size to advise.
              */
             bool wanted = !sizes[i] && (round > 0 || history->pools[i].fixed);
-            trials[i] =
-                (trial_t){.size = wanted ? size_to_try(&history->pools[i], shares[round]) : 0};
+            trials[i] = (trial_t){.size = wanted ? size_to_try(&history->pools[i], round) : 0};
             running += trials[i].size > 0;
         }
         run_trials(history, reader, trials, running);
