@@ -91,7 +91,8 @@ if HAVE_MPI
 lib_LTLIBRARIES += libmpool_mpi.la
 libmpool_mpi_la_SOURCES = src/bridge_mpi/bridge.h src/bridge_mpi/errors.c \
     src/bridge_mpi/lifetime.c src/bridge_mpi/memory.c src/bridge_mpi/pools.c \
-    src/bridge_mpi/pools.h src/bridge_mpi/windows.c
+    src/bridge_mpi/pools.h src/bridge_mpi/program.c src/bridge_mpi/program.h \
+    src/bridge_mpi/windows.c
 libmpool_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 libmpool_mpi_la_CFLAGS = $(STRICT) -fvisibility=hidden -fno-plt
 libmpool_mpi_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 $(MPI_LDFLAGS)

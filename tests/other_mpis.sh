@@ -72,6 +72,10 @@ another_mpi_is_named() {
     says 'uses another MPI.*libmpi.so.12.*libmpi.so.40'
     exits badly "${launch[@]}" -n 1 "$ours" env ./halo 10
     says 'uses another MPI.*MPICH'
+    "$bin/mpicc" -shared -fPIC "$top_srcdir/examples/halo.c" "${link[@]}" -o module.so
+    exits badly "$ours" python3 -c 'import ctypes; ctypes.CDLL("./module.so")
+exit(ctypes.CDLL(None).MPI_Init(None, None))'
+    says 'uses another MPI.*libmpi.so.12'
 }
 
 another_release_of_the_same_mpi_is_named_and_served() {

@@ -25,6 +25,7 @@ an_unmodified_program_is_served() {
 
 the_size_hint_sizes_the_heap_behind_a_script() {
     job 0 --bridge shmem --hints size=300M,type=dram env "$program"
+    never_says 'warning: .*--bridge shmem'
     says 'all as expected'
 }
 
@@ -38,12 +39,17 @@ every_way_to_start_is_served() {
 checking_mode_names_the_ranks() {
     job 0 --mca mpool_base_symheap_check yes "$program" differ
     says 'malloc for 100 bytes; rank 1 called malloc for 101 bytes'
+    says 'rank 0, which called destroy; rank 1 called malloc for 7 bytes'
 }
 
 placement_is_never_ignored() {
     job badly --hints page_size=4K "$program"
     says 'start-up failed: OpenSHMEM places its own heap.*takes no page_size hint'
     never_says 'all as expected'
+    job badly --hints page_size=4K,fallback=yes,size=300M "$program"
+    says 'start-up failed: OpenSHMEM places its own heap.*takes no page_size hint'
+    job badly env "$program"
+    says 'warning: .*--bridge shmem'
     SHMEM_SYMMETRIC_SIZE=lots job badly "$program"
     says "SHMEM_SYMMETRIC_SIZE: hint size is 'lots'"
     needs memkind

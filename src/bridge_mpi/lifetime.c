@@ -1,19 +1,9 @@
 /* Joins mpool when MPI starts, and leaves it when MPI ends. */
 #include "bridge.h"
 #include "pools.h"
+#include "program.h"
 
 #include <pthread.h>
-#include <stdio.h>
-#include <string.h>
-
-/* More than any MPI's MPI_MAX_LIBRARY_VERSION_STRING. */
-#define VERSION_MAX 16384
-
-#ifdef OPEN_MPI
-#define OTHER_FAMILY "MPICH"
-#else
-#define OTHER_FAMILY "Open MPI"
-#endif
 
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 _Atomic(mpool_t *) mpool_bridge_default_pool;
@@ -43,33 +33,18 @@ int mpool_bridge_start(void)
                               : mpool_bridge_raise(MPI_COMM_WORLD, MPI_ERR_OTHER, "start-up");
 }
 
-/* For a program behind a script, which mpool_run can't look at. The two families' handles differ.
- */
-static bool is_our_mpi(void)
-{
-    static char version[VERSION_MAX];
-    int length = 0;
-    PMPI_Get_library_version(version, &length);
-    if (!strstr(version, OTHER_FAMILY))
-        return true;
-    fprintf(stderr,
-            "mpool: the program uses another MPI than the bridge was built for: %.*s; build mpool "
-            "with that MPI's MPICC\n",
-            (int)strcspn(version, ",\n"), version);
-    return false;
-}
-
 MPOOL_API int MPI_Init(int *argc, char ***argv)
 {
-    int result = is_our_mpi() ? MPIS_OWN(MPI_Init)(argc, argv) : MPI_ERR_OTHER;
+    int result = mpool_bridge_suits_program() ? MPIS_OWN(MPI_Init)(argc, argv) : MPI_ERR_OTHER;
     return result == MPI_SUCCESS ? mpool_bridge_start() : result;
 }
 BOTH_NAMES(MPI_Init);
 
 MPOOL_API int MPI_Init_thread(int *argc, char ***argv, int required, int *provided)
 {
-    int result =
-        is_our_mpi() ? MPIS_OWN(MPI_Init_thread)(argc, argv, required, provided) : MPI_ERR_OTHER;
+    int result = mpool_bridge_suits_program()
+                     ? MPIS_OWN(MPI_Init_thread)(argc, argv, required, provided)
+                     : MPI_ERR_OTHER;
     return result == MPI_SUCCESS ? mpool_bridge_start() : result;
 }
 BOTH_NAMES(MPI_Init_thread);

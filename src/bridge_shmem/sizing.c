@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define REASON_MAX 256
+
 static bool sizing;
 static int64_t size_asked;
 
@@ -29,14 +31,23 @@ static const mpool_component_t component = {
     .flags = MPOOL_COMPONENT_TAKES_RANGE, .hints = hints, .query = query,
     .create = mpool_heap_over_range};
 
+static void note_refusal(const mpool_verdict_t *verdict, void *reason)
+{
+    if (strcmp(verdict->component, component.name) == 0 && !verdict->accepts)
+        snprintf(reason, REASON_MAX, "%s", verdict->reason);
+}
+
+/* With fallback=yes, selection succeeds although this component declined. */
 static mpool_status_t ask(const char *prefix, const char *text)
 {
     char all[4200];
     snprintf(all, sizeof all, MPOOL_SHMEM_HINTS ",%s%s", prefix, text);
+    char reason[REASON_MAX] = "";
     sizing = true;
-    mpool_status_t status = mpool_explain(all, NULL, NULL);
+    mpool_status_t status = mpool_explain(all, note_refusal, reason);
     sizing = false;
-    return status;
+    return status == MPOOL_OK && *reason ? MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "shmem %s", reason)
+                                         : status;
 }
 
 static void note_winner(const mpool_verdict_t *verdict, void *name)

@@ -3,6 +3,7 @@
 #include "base/block.h"
 #include "mpool_shadow/symheap_internal.h"
 #include "util/error.h"
+#include "util/log.h"
 #include "util/text.h"
 
 #include <inttypes.h>
@@ -16,7 +17,8 @@ typedef enum {
     CALLOC,
     ALIGN,
     REALLOC,
-    FREE
+    FREE,
+    DESTROY
 } call_t;
 
 enum {
@@ -28,9 +30,11 @@ enum {
 
 static void describe(const mpool_statement_t *statement, char *text, size_t capacity)
 {
-    static const char *const names[] = {"malloc", "calloc", "align", "realloc", "free"};
+    static const char *const names[] = {"malloc", "calloc", "align", "realloc", "free", "destroy"};
     const uint64_t *words = statement->words;
-    snprintf(text, capacity, "%s", words[CALL] <= FREE ? names[words[CALL]] : "something else");
+    snprintf(text, capacity, "%s", words[CALL] <= DESTROY ? names[words[CALL]] : "something else");
+    if (words[CALL] >= DESTROY)
+        return;
     if (words[CALL] >= REALLOC)
         mpool_text_append(text, capacity, " of the block at offset %" PRId64,
                           (int64_t)words[OFFSET]);
@@ -40,26 +44,46 @@ static void describe(const mpool_statement_t *statement, char *text, size_t capa
         mpool_text_append(text, capacity, " aligned to %" PRIu64, words[ALIGNMENT]);
 }
 
-static MPOOL_NOINLINE mpool_status_t compare(mpool_symheap_t *heap, mpool_statement_t own)
+static mpool_status_t gather(mpool_symheap_t *heap, mpool_statement_t own)
+{
+    return mpool_team_allgather(&heap->team, &own, heap->statements, sizeof own);
+}
+
+static mpool_status_t judge(const mpool_symheap_t *heap)
 {
     const mpool_statement_t *all = heap->statements;
-    mpool_status_t status = mpool_team_allgather(&heap->team, &own, heap->statements, sizeof own);
     char others[MPOOL_ERROR_MAX] = "";
     char text[128];
     int differing = 0;
-    for (int rank = 1; status == MPOOL_OK && rank < heap->team.size; rank++) {
-        if (memcmp(&all[rank], &all[0], sizeof own) != 0 && differing++ < RANKS_NAMED) {
+    for (int rank = 1; rank < heap->team.size; rank++) {
+        if (memcmp(&all[rank], &all[0], sizeof *all) != 0 && differing++ < RANKS_NAMED) {
             describe(&all[rank], text, sizeof text);
             mpool_text_append(others, sizeof others, "; rank %d called %s", rank, text);
         }
     }
     if (differing == 0)
-        return status;
+        return MPOOL_OK;
     describe(&all[0], text, sizeof text);
     return MPOOL_FAIL(
         MPOOL_ERR_INVALID,
         "%d of %d ranks differ from rank 0, which called %s%s; all must make the same calls",
         differing, heap->team.size, text, others);
+}
+
+static MPOOL_NOINLINE mpool_status_t compare(mpool_symheap_t *heap, mpool_statement_t own)
+{
+    mpool_status_t status = gather(heap, own);
+    return status == MPOOL_OK ? judge(heap) : status;
+}
+
+mpool_status_t mpool_symheap_await_destroy(mpool_symheap_t *heap)
+{
+    mpool_status_t status = MPOOL_OK;
+    while (heap->statements &&
+           (status = gather(heap, (mpool_statement_t){{DESTROY}})) == MPOOL_OK &&
+           judge(heap) != MPOOL_OK)
+        mpool_log(MPOOL_LOG_WARNING, "%s", mpool_last_error());
+    return status;
 }
 
 MPOOL_INLINE mpool_status_t begin(mpool_symheap_t *heap, call_t call, const void *block,

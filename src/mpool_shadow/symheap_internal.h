@@ -40,6 +40,9 @@ struct mpool_symheap {
     size_t unpacked_count;
 };
 
+/* In checking mode, answers and so fails the others' calls until they all destroy the heap too. */
+mpool_status_t mpool_symheap_await_destroy(mpool_symheap_t *heap);
+
 mpool_status_t mpool_team_barrier(const mpool_team_t *team);
 mpool_status_t mpool_team_allgather(const mpool_team_t *team, const void *mine, void *all,
                                     size_t size);

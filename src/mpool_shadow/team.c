@@ -212,8 +212,8 @@ mpool_status_t mpool_symheap_destroy(mpool_symheap_t *heap)
 {
     if (!heap)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "the symmetric heap is NULL");
-    mpool_status_t status = mpool_team_barrier(&heap->team);
-    if (status != MPOOL_OK)
+    mpool_status_t status = mpool_symheap_await_destroy(heap);
+    if (status != MPOOL_OK || (status = mpool_team_barrier(&heap->team)) != MPOOL_OK)
         return status;
     for (; heap->unpacked_count > 0; heap->unpacked_count--)
         mpool_ucx_key_destroy(

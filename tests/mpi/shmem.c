@@ -49,10 +49,12 @@ int main(int argc, char **argv)
         start_pes(0);
     else
         shmem_init();
-    if (argc > 1 && strcmp(argv[1], "differ") == 0)
+    if (argc > 1 && strcmp(argv[1], "differ") == 0) {
         REQUIRE(!shmem_malloc(100 + (size_t)shmem_my_pe()));
-    else
+        REQUIRE(!shmem_malloc(7 * (size_t)shmem_my_pe()));
+    } else {
         follow_the_rules(shmem_my_pe());
+    }
     puts("all as expected");
     shmem_finalize();
     return 0;
