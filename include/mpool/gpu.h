@@ -3,7 +3,9 @@
  * between processes. This header needs no CUDA header.
  *
  * mpool_free() and mpool_realloc() assume that no queued work uses the block any more, and do not
- * wait for any. mpool_alloc() returns a block that any stream may use at once.
+ * wait for that. mpool_alloc() returns a block that any stream may use at once. A block from
+ * mpool_gpu_alloc() may still have its last owner's work queued on the stream, so free it with
+ * mpool_gpu_free(), or synchronize the stream first.
  */
 #ifndef MPOOL_GPU_H
 #define MPOOL_GPU_H

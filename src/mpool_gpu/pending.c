@@ -151,10 +151,19 @@ static void *take(mpool_pending_t *pending, record_t *record)
     return block;
 }
 
-/* The heap remembers the alignment for realloc, so that must be as strict as the new one. */
+static size_t rounded(size_t size, size_t align)
+{
+    return mpool_round_up(size, mpool_min(mpool_max(align, 16), 4096));
+}
+
+/*
+ * A block is taken whole, so a much larger one would be stranded. The heap remembers the alignment
+ * for realloc, so that must be as strict as the new one.
+ */
 static bool fits(const record_t *record, size_t size, size_t align)
 {
-    return record->size >= size && record->align >= align;
+    return record->size >= size && record->size / 2 < rounded(size, align) &&
+           record->align >= align;
 }
 
 void *mpool_pending_reuse(mpool_pending_t *pending, size_t size, size_t align,
@@ -162,13 +171,12 @@ void *mpool_pending_reuse(mpool_pending_t *pending, size_t size, size_t align,
 {
     void *block = NULL;
     unsigned tries = 0;
-    size = mpool_round_up(size, mpool_min(mpool_max(align, 16), 4096));
+    size = rounded(size, align);
     pthread_mutex_lock(&pending->lock);
     const mpool_list_t *bucket = size_bucket(pending, size, stream.id);
     for (mpool_list_t *at = bucket->prev; at != bucket && tries++ < REUSE_TRIES; at = at->prev) {
         record_t *record = MPOOL_CONTAINER_OF(at, record_t, in_size);
-        if (record->stream_id == stream.id && fits(record, size, align) &&
-            record->size / 2 < size) {
+        if (record->stream_id == stream.id && fits(record, size, align)) {
             block = take(pending, record);
             pending->reuses++;
             break;

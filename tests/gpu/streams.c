@@ -82,6 +82,16 @@ IN_A_FULL_POOL(another_stream_waits_by_an_event_and_the_host_does_not)
     finish(pool);
 }
 
+IN_A_FULL_POOL(a_small_request_does_not_take_a_large_block_whole)
+{
+    pool = start(full_pools[_i]);
+    CUstream stream = new_stream();
+    free_behind_late_work(stream);
+    EQUAL(mpool_usable_size(mpool_gpu_alloc(pool, 256, 0, 0, stream)), 256);
+    take_and_check(stream, 256);
+    finish(pool);
+}
+
 IN_A_FULL_POOL(a_plain_allocation_waits_rather_than_fail)
 {
     pool = start(full_pools[_i]);
