@@ -2,6 +2,8 @@
 #include "support/harness.h"
 #include "support/ledger.h"
 
+#include <sched.h>
+
 static ledger_t nics[2];
 static mpool_t *pool;
 
@@ -79,8 +81,12 @@ TEST(a_callers_range_is_pinned_as_it_is)
     OK(mpool_detach(attachment));
 }
 
+static void *parents_block;
+
 static bool leaves_the_parents_pins(void *attachment)
 {
+    void *key = NULL;
+    FAILS(mpool_attachment_key(attachment, parents_block, &key), MPOOL_ERR_FORKED, "parent");
     return !mpool_alloc(pool, 64, 0, 0) && mpool_last_status() == MPOOL_ERR_FORKED &&
            mpool_detach(attachment) == MPOOL_OK && nics[0].unpins == 0;
 }
@@ -88,7 +94,7 @@ static bool leaves_the_parents_pins(void *attachment)
 TEST(a_child_may_not_use_a_registered_pool)
 {
     pool = new_pool(NULL);
-    must_alloc(pool, 64);
+    parents_block = must_alloc(pool, 64);
     require_in_child(leaves_the_parents_pins, attach(0));
 }
 
@@ -113,4 +119,33 @@ TEST(registrars_come_and_go_while_threads_allocate)
     steady = attach(0);
     run_threads(4, allocate_or_attach);
     REQUIRE(nics[0].bytes == stats_of(pool).reserved && nics[1].bytes == 0);
+}
+
+static mpool_t *small;
+static atomic_bool pinning;
+
+/* The other thread has the rest of `small` in transit, and waits for this `pin` to return. */
+static void allocate_from_the_small_pool(void)
+{
+    if (atomic_exchange(&pinning, true))
+        return;
+    while (stats_of(small).source_maps == 0)
+        sched_yield();
+    GIVES_NULL(mpool_alloc(small, MIB, 0, 0), MPOOL_ERR_NO_MEMORY, "size=");
+}
+
+static void *attach_or_grow(void *grows)
+{
+    while (grows && !pinning)
+        sched_yield();
+    return grows ? must_alloc(small, MIB) : attach(1);
+}
+
+TEST(a_pin_that_finds_another_pool_full_does_not_wait_for_itself)
+{
+    small = pool = new_pool("size=1M");
+    steady = attach(0);
+    must_alloc(pool = new_pool(NULL), 64);
+    nics[1].meanwhile = allocate_from_the_small_pool;
+    run_threads(2, attach_or_grow);
 }

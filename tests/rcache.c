@@ -6,6 +6,7 @@
 #include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define PAGE ((size_t)4096)
 
@@ -150,6 +151,52 @@ TEST(device_memory_is_cached_only_if_it_is_ours)
     OK(mpool_free(pool, block));
     OK(mpool_trim(pool));
     REQUIRE(must_alloc(pool, PAGE) == block && key_of(block, PAGE, 0) == 4);
+    finish();
+}
+
+TEST(what_is_not_kept_evicts_nothing)
+{
+    start("monitor=manual,max_regions=1", 2);
+    mprotect(memory + PAGE, PAGE, PROT_NONE);
+    REQUIRE(key_of_page(0) == 1 && key_of_page(1) == 2 && key_of_page(0) == 1);
+    finish();
+}
+
+TEST(ucm_caches_no_memory_that_dlclose_could_take)
+{
+    static char own[PAGE];
+    start("monitor=ucm", 1);
+    void *in_library = (void *)mpool_version();
+    REQUIRE(key_of(in_library, 1, 0) == 1 && key_of(in_library, 1, 0) == 2);
+    REQUIRE(key_of(own, 1, 0) == 3 && key_of(own, 1, 0) == 3);
+    finish();
+}
+
+static atomic_bool unpinning;
+
+static void dawdle_once(void)
+{
+    if (!atomic_exchange(&unpinning, true))
+        usleep(100000);
+}
+
+static void *unpin_slowly_or_get(void *gets)
+{
+    if (!gets)
+        return (void *)(intptr_t)mpool_rcache_invalidate(cache, memory, PAGE);
+    while (!unpinning)
+        sched_yield();
+    EQUAL(key_of_page(1), 2);
+    return NULL;
+}
+
+TEST(a_get_waits_for_what_another_thread_is_unpinning)
+{
+    start("monitor=manual", 2);
+    ledger.byte_limit = PAGE;
+    key_of_page(0);
+    ledger.meanwhile = dawdle_once;
+    run_threads(2, unpin_slowly_or_get);
     finish();
 }
 

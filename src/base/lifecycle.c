@@ -313,6 +313,9 @@ static void disown_unless_forkable(mpool_t *pool)
     if (usable && (!(mpool_pool_capabilities(pool) & MPOOL_CAN_FORK) ||
                    (pool->host.pool && pool->host.pool->state == MPOOL_POOL_FORKED)))
         set_state(pool, MPOOL_POOL_FORKED);
+    const mpool_observer_t *observer = pool->observer;
+    if (observer)
+        observer->disowned(pool);
 }
 
 /* The child lacks scarce memory. Its claims stay, so nothing else may get those addresses. */

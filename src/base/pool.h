@@ -31,6 +31,7 @@ typedef struct {
     mpool_status_t (*claimed)(const mpool_owner_t *owner); /* a failure undoes the claim */
     void (*unclaimed)(const mpool_owner_t *owner);
     void (*closed)(mpool_t *pool);
+    void (*disowned)(mpool_t *pool); /* in a forked child */
 } mpool_observer_t;
 
 /* Handles are recycled, oldest first, and never freed, so a stale one gets an error. */
@@ -56,6 +57,7 @@ struct mpool {
     mpool_listeners_t listeners;
     _Atomic(const mpool_observer_t *) observer; /* only while a registrar is attached */
     struct mpool_attachment *attachments;       /* the observer's own */
+    atomic_size_t punched;                      /* bytes of its claims that are not mapped */
 
     /* Counted here for a module without `stats`. */
     _Atomic uint64_t allocations, frees;

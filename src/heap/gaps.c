@@ -62,6 +62,7 @@ static size_t seize_gaps(mpool_heap_t *heap, gap_t *gaps)
                                     gap.size >> MPOOL_PAGE_SHIFT);
             mpool_segment_use(segment, gap.base, gap.size);
             segment->punched += gap.size;
+            heap->pool->punched += gap.size;
             heap->reserved -= gap.size;
             heap->in_transit++;
             gaps[count++] = gap;

@@ -156,6 +156,7 @@ void mpool_segments_unmap(mpool_heap_t *heap, mpool_list_t *segments)
         mpool_unclaim(heap->pool, segment->mapping.base);
         heap->source.unmap(heap->source.arg, &segment->mapping);
         mpool_calls_out--;
+        heap->pool->punched -= segment->punched;
         free(segment);
         uncommit(heap, size, true);
     }

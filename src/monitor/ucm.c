@@ -9,6 +9,8 @@
 #include "util/log.h"
 #include "util/text.h"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <stdlib.h>
 #include <ucm/api/ucm.h>
 
@@ -110,12 +112,32 @@ static bool settle(void)
     return !displaced;
 }
 
+static bool is_in_a_library(void *address)
+{
+    struct link_map *object = NULL;
+#ifdef DLFO_STRUCT_HAS_EH_DBASE /* glibc 2.35 finds it without a lock */
+    struct dl_find_object found;
+    if (_dl_find_object(address, &found) == 0)
+        object = found.dlfo_link_map;
+#else
+    Dl_info found;
+    dladdr1(address, &found, (void **)&object, RTLD_DL_LINKMAP);
+#endif
+    return object && object->l_name[0];
+}
+
+/* The loader has an munmap of its own, so dlclose() goes unheard. */
+static bool watch(void *base, size_t size)
+{
+    return !is_in_a_library(base) && mpool_is_host_memory(base, size);
+}
+
 mpool_monitor_t mpool_ucm_monitor = {
     .name = "ucm",
     .check = check,
     .start = start,
     .stop = stop,
-    .watch = mpool_is_host_memory,
+    .watch = watch,
     .settle = settle,
     .why_deaf = "another library has replaced UCX's memory hooks; " MPOOL_USE_MANUAL_TEXT,
     .guard = &mpool_monitor_zero};

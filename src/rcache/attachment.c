@@ -34,11 +34,13 @@ static void lock(void)
 {
     if (lock_depth++ == 0)
         pthread_mutex_lock(&mutex);
+    mpool_calls_out++;
 }
 
 static void unlock(bool in_child)
 {
     (void)in_child;
+    mpool_calls_out--;
     if (--lock_depth == 0)
         pthread_mutex_unlock(&mutex);
 }
@@ -133,10 +135,23 @@ static void on_closed(mpool_t *pool)
     unlock(false);
 }
 
+/* The registrations are the parent's, so no key is found and nothing is unpinned. */
+static void on_disowned(mpool_t *pool)
+{
+    for (mpool_attachment_t *at = pool->attachments; at; at = at->next) {
+        for (pinned_t *pinned = at->made; pinned; pinned = pinned->next_made)
+            pinned->size = 0;
+    }
+}
+
 static mpool_status_t pin_existing(mpool_attachment_t *attachment)
 {
     /* This takes the heap's lock, so a trim that began to discard pages has finished. */
     mpool_pool_stats(attachment->pool);
+    if (attachment->pool->punched)
+        return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
+                          "the pool has unmapped parts of its segments, which can't be pinned; "
+                          "attach before it is trimmed or full");
     mpool_owner_t *owners = NULL;
     size_t count = 0;
     mpool_status_t status = mpool_address_map_list(attachment->pool, &owners, &count);
@@ -150,7 +165,7 @@ mpool_status_t mpool_attach(mpool_t *pool, const mpool_registrar_t *registrar, u
                             mpool_attachment_t **attachment)
 {
     static const mpool_fork_hooks_t fork_hooks = {lock, unlock};
-    static const mpool_observer_t observer = {on_claimed, on_unclaimed, on_closed};
+    static const mpool_observer_t observer = {on_claimed, on_unclaimed, on_closed, on_disowned};
     mpool_registrar_t ours;
     mpool_status_t status =
         attachment ? mpool_registrar_read(&ours, registrar)
@@ -207,11 +222,9 @@ mpool_status_t mpool_detach(mpool_attachment_t *attachment)
     if (!attachment)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "the attachment is NULL");
     lock();
-    /* In a forked child, the registrations are the parent's. */
-    bool ours = !attachment->pool || attachment->pool->state != MPOOL_POOL_FORKED;
     if (attachment->pool)
         unlink_from_pool(attachment);
-    for (pinned_t *pinned = attachment->made; ours && pinned; pinned = pinned->next_made) {
+    for (pinned_t *pinned = attachment->made; pinned; pinned = pinned->next_made) {
         if (pinned->size)
             unpin(attachment, pinned);
     }
@@ -235,7 +248,10 @@ static MPOOL_NOINLINE mpool_status_t find_key_locked(mpool_attachment_t *attachm
     const pinned_t *pinned = pinned_at(attachment, ptr);
     if (pinned)
         *key = pinned->key;
+    mpool_t *pool = attachment->pool;
     unlock(false);
+    if (pool && pool->state == MPOOL_POOL_FORKED)
+        return mpool_pool_resolve(&pool, true);
     return pinned
                ? MPOOL_OK
                : MPOOL_FAIL(MPOOL_ERR_BAD_POINTER,

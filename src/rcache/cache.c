@@ -39,6 +39,7 @@ static void unlock_after_fork(bool in_child)
         mpool_rcache_t *cache = MPOOL_CONTAINER_OF(at, mpool_rcache_t, link);
         if (in_child) {
             cache->inherited = true;
+            cache->unpins_ended = cache->unpins_begun;
             cache->overflowed = true;
             cache->announced++;
         }

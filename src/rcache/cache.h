@@ -38,6 +38,7 @@ struct mpool_rcache { // NOLINT(clang-analyzer-optin.performance.Padding): group
 
     atomic_ulong painting; /* odd while the tree changes */
     atomic_bool overflowed;
+    atomic_ulong unpins_begun, unpins_ended; /* batches */
     mpool_notice_t notices[MPOOL_NOTICES];
 
     pthread_mutex_t lock; /* guards all below, and `regions` */

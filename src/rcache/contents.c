@@ -78,6 +78,8 @@ void mpool_rcache_unlock(mpool_rcache_t *cache)
 {
     mpool_region_t *first = cache->to_unpin;
     cache->to_unpin = NULL;
+    if (first)
+        cache->unpins_begun++;
     pthread_mutex_unlock(&cache->lock);
     if (!first)
         return;
@@ -87,6 +89,7 @@ void mpool_rcache_unlock(mpool_rcache_t *cache)
             registrar->unpin(registrar->arg, (void *)region->start, region->end - region->start,
                              region->key);
     }
+    cache->unpins_ended++;
     pthread_mutex_lock(&cache->lock);
     for (mpool_region_t *next = NULL; first; first = next) {
         next = first->next;

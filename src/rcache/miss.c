@@ -1,8 +1,13 @@
-/* A miss: merge with what overlaps, make room, watch, pin. */
+/* A miss: merge with what overlaps, watch, make room, pin. */
 #include "base/address_map.h"
 #include "rcache/cache.h"
 #include "rcache/registrar.h"
 #include "util/error.h"
+#include "util/os.h"
+
+/* Bounds on waiting for other threads' `unpin`, which may itself be waiting for this thread. */
+#define MOST_WAITS 16
+#define LONGEST_WAIT_MS 1000
 
 typedef struct {
     uintptr_t start, end;
@@ -54,7 +59,6 @@ static mpool_region_t *open_region(mpool_rcache_t *cache, extent_t wanted, bool 
         mpool_rcache_drop_range(cache, extent.start, extent.end);
         mpool_rcache_paint(cache, region, region);
         mpool_rcache_end_change(cache);
-        make_room(cache, extent.end - extent.start);
     }
     mpool_rcache_unlock(cache);
     return region;
@@ -81,15 +85,34 @@ static bool evict_bytes(mpool_rcache_t *cache, size_t size)
     return unpins;
 }
 
-static mpool_status_t pin(mpool_rcache_t *cache, mpool_region_t *region)
+/* What another thread has evicted stays pinned until its `unpin` returns. */
+static bool others_made_room(mpool_rcache_t *cache, unsigned long ended_before)
+{
+    uint64_t deadline = mpool_os_milliseconds() + LONGEST_WAIT_MS;
+    for (unsigned rounds = 0; cache->unpins_begun != ended_before &&
+                              cache->unpins_ended == ended_before &&
+                              mpool_os_milliseconds() < deadline;)
+        mpool_os_back_off(&rounds);
+    return cache->unpins_ended != ended_before;
+}
+
+static mpool_status_t pin(mpool_rcache_t *cache, mpool_region_t *region, bool will_be_kept)
 {
     size_t size = region->end - region->start;
-    mpool_status_t status;
-    do
-        status = mpool_registrar_pin(&cache->registrar, (void *)region->start, size, region->access,
-                                     &region->key);
-    while (status == MPOOL_ERR_NO_MEMORY && evict_bytes(cache, size));
-    return status;
+    if (will_be_kept) {
+        mpool_rcache_lock(cache);
+        make_room(cache, size);
+        mpool_rcache_unlock(cache);
+    }
+    for (unsigned waits = 0;;) {
+        unsigned long ended = cache->unpins_ended;
+        mpool_status_t status = mpool_registrar_pin(&cache->registrar, (void *)region->start, size,
+                                                    region->access, &region->key);
+        if (status != MPOOL_ERR_NO_MEMORY)
+            return status;
+        if (!evict_bytes(cache, size) && (waits++ == MOST_WAITS || !others_made_room(cache, ended)))
+            return status;
+    }
 }
 
 static void close_region(mpool_rcache_t *cache, mpool_region_t *region, bool pinned,
@@ -127,7 +150,7 @@ mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uin
         bool merged = made->start != start || made->end != end || made->access != access;
         mpool_monitor_t *monitor = cache->monitor;
         bool watched = watch(monitor, made);
-        mpool_status_t status = pin(cache, made);
+        mpool_status_t status = pin(cache, made, watched);
         close_region(cache, made, status == MPOOL_OK, watched ? monitor : NULL, shard);
         if (status == MPOOL_OK) {
             mpool_error_restore(&saved);

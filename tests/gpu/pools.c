@@ -1,6 +1,8 @@
 /* GPU pools: their memory, their refusals and their failures. */
 #include "common.h"
 
+#include <mpool/rcache.h>
+
 #include <mpool/info.h>
 
 static const char *const kinds[] = {"type=cuda:device", "shareable=yes", "fixed=yes,size=64M",
@@ -115,6 +117,33 @@ TEST(small_blocks_never_strand_a_large_freed_one)
     OK(mpool_free(pool, bigger));
     OK(mpool_trim(pool));
     EQUAL(stats_of(pool).reserved, 0);
+    finish(pool);
+}
+
+static mpool_status_t pin(void *arg, void *base, size_t size, unsigned access, void **key)
+{
+    (void)arg, (void)size, (void)access;
+    *key = base;
+    return MPOOL_OK;
+}
+
+static void unpin(void *arg, void *base, size_t size, void *key)
+{
+    (void)arg, (void)base, (void)size, (void)key;
+}
+
+TEST(a_segment_with_holes_is_never_pinned)
+{
+    mpool_t *pool = start("type=cuda:device");
+    mpool_registrar_t registrar = {sizeof registrar, pin, unpin, NULL};
+    mpool_attachment_t *attachment = NULL;
+    void *block = mpool_realloc(pool, must_alloc(pool, 32 * MIB), MIB);
+    OK(mpool_trim(pool));
+    FAILS(mpool_attach(pool, &registrar, 0, &attachment), MPOOL_ERR_NOT_SUPPORTED, "attach before");
+    OK(mpool_free(pool, block));
+    OK(mpool_trim(pool));
+    OK(mpool_attach(pool, &registrar, 0, &attachment));
+    OK(mpool_detach(attachment));
     finish(pool);
 }
 
