@@ -3,6 +3,7 @@
 #include "support/ledger.h"
 
 #include <sched.h>
+#include <unistd.h>
 
 static ledger_t nics[2];
 static mpool_t *pool;
@@ -148,4 +149,38 @@ TEST(a_pin_that_finds_another_pool_full_does_not_wait_for_itself)
     must_alloc(pool = new_pool(NULL), 64);
     nics[1].meanwhile = allocate_from_the_small_pool;
     run_threads(2, attach_or_grow);
+}
+
+static atomic_bool releasing;
+
+static void release_slowly(void *base, size_t size, void *arg)
+{
+    (void)base, (void)size, (void)arg;
+    releasing = true;
+    while (!pinning)
+        sched_yield();
+    usleep(5000);
+}
+
+static void take_what_is_being_released(void)
+{
+    if (!atomic_exchange(&pinning, true))
+        must_alloc(small, MIB);
+}
+
+static void *attach_or_trim(void *trims)
+{
+    while (!trims && !releasing)
+        sched_yield();
+    return trims ? (void *)(intptr_t)mpool_trim(small) : attach(1);
+}
+
+TEST(a_pin_waits_for_what_another_pool_is_giving_back)
+{
+    small = new_pool("size=1M");
+    OK(mpool_free(small, must_alloc(small, 64)));
+    OK(mpool_on_release(small, release_slowly, NULL));
+    must_alloc(pool = new_pool(NULL), 64);
+    nics[1].meanwhile = take_what_is_being_released;
+    run_threads(2, attach_or_trim);
 }

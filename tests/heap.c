@@ -191,3 +191,12 @@ TEST(a_full_pool_serves_the_slab_blocks_that_an_idle_thread_freed)
     pthread_barrier_init(&turn, NULL, 2);
     run_threads(2, free_and_idle_or_allocate);
 }
+
+TEST(blocks_aligned_beyond_a_page_are_reused)
+{
+    mpool_t *pool = new_pool(NULL);
+    for (int i = 0; i < 1000; i++)
+        OK(mpool_free(pool, mpool_alloc(pool, 100, 64 * KIB, 0)));
+    EQUAL(stats_of(pool).allocations, 1000);
+    EQUAL(stats_of(pool).peak_reserved, MIB);
+}

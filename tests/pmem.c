@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <mpool/info.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -155,4 +156,26 @@ TEST(a_child_without_the_parents_pages_can_allocate_and_fork)
     mpool_t *pool = new_pool(pmem_hints(".", "size=64M"));
     OK(mpool_free(pool, must_alloc(pool, 64)));
     require_in_child(use_many_pools_and_fork, must_alloc(pool, 32 * MIB));
+}
+
+static bool is_mapped(void *base)
+{
+    return msync(base, 1, MS_ASYNC) == 0;
+}
+
+static void fork_meanwhile(void *base, size_t size, void *forks)
+{
+    (void)size;
+    require_in_child(is_mapped, base);
+    ++*(int *)forks;
+}
+
+TEST(a_child_keeps_clear_of_a_pool_that_was_ending)
+{
+    int forks = 0;
+    mpool_t *pool = new_pool(pmem_hints(".", "size=64M"));
+    must_alloc(pool, 64);
+    OK(mpool_on_release(pool, fork_meanwhile, &forks));
+    OK(mpool_destroy(pool, MPOOL_DESTROY_FORCE));
+    EQUAL(forks, 1);
 }

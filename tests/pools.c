@@ -87,6 +87,8 @@ TEST(pools_nest_and_the_innermost_wins)
         FAILS(mpool_free(NULL, inner), MPOOL_ERR_BUSY, "holds another pool");
         OK(mpool_destroy(innermost, 0));
         OK(mpool_free(NULL, inner));
+        FAILS(mpool_free(NULL, block), MPOOL_ERR_BUSY, "holds another pool");
+        FAILS(mpool_free(low, inner), MPOOL_ERR_BAD_POINTER, "freed already");
         FAILS(mpool_destroy(outer, MPOOL_DESTROY_FORCE), MPOOL_ERR_BUSY, "destroy them first");
         OK(mpool_destroy(low, 0));
         FAILS(mpool_free(outer, block), MPOOL_ERR_BUSY, "holds another pool");
@@ -95,6 +97,25 @@ TEST(pools_nest_and_the_innermost_wins)
         OK(mpool_free(NULL, block));
         FAILS(over(block, half, &low), MPOOL_ERR_INVALID, "one live block");
     }
+}
+
+TEST(a_range_is_the_callers_again_after_its_last_late_free)
+{
+    static char memory[4096];
+    mpool_t *pool = NULL;
+    OK(mpool_init());
+    OK(over(memory, sizeof memory, &pool));
+    void *blocks[] = {must_alloc(pool, 64), must_alloc(pool, 64)};
+    OK(mpool_finalize());
+    OK(mpool_init());
+    OK(mpool_free(NULL, blocks[0]));
+    REQUIRE(mpool_find(memory) == pool);
+    OK(mpool_free(NULL, blocks[1]));
+    REQUIRE(!mpool_find(memory));
+    mpool_t *next = NULL;
+    OK(over(memory, sizeof memory, &next));
+    OK(mpool_destroy(pool, 0));
+    REQUIRE(mpool_find(memory) == next && mpool_last_status() == MPOOL_OK);
 }
 
 TEST(an_inner_pool_inherits_copy_and_zero_and_their_failures)
@@ -154,6 +175,24 @@ static void *release_or_remove(void *remove)
     OK(mpool_off_release(watched, slow_callback, NULL));
     EQUAL(left, 1);
     return NULL;
+}
+
+static void *release_or_finalize_or_remove(void *index)
+{
+    while (index && !entered)
+        sched_yield();
+    if ((uintptr_t)index == 2)
+        return (void *)(intptr_t)mpool_finalize();
+    if (index)
+        usleep(30000);
+    return release_or_remove(index);
+}
+
+TEST(off_release_waits_while_finalize_drops_the_same_callback)
+{
+    watched = new_pool(NULL);
+    OK(mpool_on_release(watched, slow_callback, NULL));
+    run_threads(3, release_or_finalize_or_remove);
 }
 
 TEST(off_release_waits_for_running_calls)

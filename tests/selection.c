@@ -185,6 +185,8 @@ TEST(bad_hints_suggest_the_nearest)
     static const char *const cases[][2] = {{"typ=dram", "did you mean type?"},
                                            {"type=hbm", "did you mean hbw?"},
                                            {"colour=gren", "did you mean green?"},
+                                           {"type=cuda", "did you mean cuda:"},
+                                           {"mpool=^system", "the parameter mpool"},
                                            {"mpool=memkid", "did you mean memkind?"},
                                            {"size=abc", "takes a size"},
                                            {"size=1,5G", "'1,5G'"},
@@ -196,8 +198,10 @@ TEST(bad_hints_suggest_the_nearest)
                                            {"type=dram,type=hbw", "keep one"}};
     mpool_t *pool = NULL;
     start();
-    for (int i = 0; i < COUNT_OF(cases); i++)
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        FAILS(mpool_explain(cases[i][0], NULL, NULL), MPOOL_ERR_BAD_HINT, cases[i][1]);
         FAILS(mpool_lookup(cases[i][0], &pool), MPOOL_ERR_BAD_HINT, cases[i][1]);
+    }
     char spaces[4098] = "";
     memset(spaces, ' ', 4096);
     OK(mpool_lookup(spaces, &pool));
@@ -226,6 +230,17 @@ TEST(fallback_is_asked_for_warned_of_once_and_counted)
     const char *warnings = captured_stderr();
     EQUAL(count_occurrences(warnings, "green is sold out"), 1);
     EQUAL(count_occurrences(warnings, "going on in plain DRAM"), 1);
+}
+
+TEST(dram_never_stands_in_for_a_monitor_or_a_context)
+{
+    mpool_t *pool = NULL;
+    set_env_param("mpool", "^fake,shadow");
+    start();
+    FAILS(mpool_lookup("mpool=fake,fallback=yes", &pool), MPOOL_ERR_UNAVAILABLE, "not allowed");
+    FAILS(mpool_lookup("monitor=manual,fallback=yes", &pool), MPOOL_ERR_UNAVAILABLE, "no monitor");
+    mpool_options_t options = {.struct_size = sizeof options, .context = &pool};
+    FAILS(mpool_create("fallback=yes", &options, &pool), MPOOL_ERR_UNAVAILABLE, "context");
 }
 
 TEST(size_limits_only_the_wanted_memory)

@@ -8,6 +8,8 @@ info_shows_the_winner_and_the_reasons() {
     exits 0 env MEMKIND_HBW_NODES=0 mpool_info --hints type=hbw
     says '^system +50 +declines: does not offer type=hbw'
     says '^Selected: memkind'
+    exits 1 env MEMKIND_HBW_NODES=900 mpool_info --hints mpool=memkind,type=hbw
+    says "MEMKIND_HBW_NODES is '900'"
     exits 1 mpool_info --hints mpool=system,type=hbw
     says 'no component accepts'
 }
@@ -15,6 +17,8 @@ info_shows_the_winner_and_the_reasons() {
 info_refuses_bad_input() {
     exits 1 mpool_info --hints tipe=hbw
     says 'did you mean type'
+    exits 1 mpool_info --hints size=100
+    says '^mpool_info: size=100 .*give at least'
     exits 2 mpool_info type=hbw
     exits 2 mpool_info --json --parsable
     exits 1 sh -c 'mpool_info >/dev/full'

@@ -133,6 +133,8 @@ a_file_that_can_not_grow_ends_the_trace_and_not_the_program() {
 }
 
 a_second_init_goes_on_and_a_child_stays_out() {
+    "$workload" early_child
+    [ ! -e trace ]
     "$workload" lives
     exits 0 mpool_trace report --pool 2 trace
     says '2 allocations, 0 frees'

@@ -70,7 +70,9 @@ static int show_selection(const char *hints)
     if (status == MPOOL_OK)
         return EXIT_SUCCESS;
     return cli_fail(EXIT_FAILURE, "%s",
-                    outcome.asked ? "no component accepts these hints" : mpool_last_error());
+                    outcome.asked && status == MPOOL_ERR_UNAVAILABLE
+                        ? "no component accepts these hints"
+                        : mpool_last_error());
 }
 
 static void print_node(const mpool_node_t *node)

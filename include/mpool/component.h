@@ -80,7 +80,10 @@ typedef struct {
     const mpool_option_t *params; /**< May be NULL. */
     /** The hints that it can honour. mpool declines any other key or value on its behalf. */
     const mpool_option_t *hints;
-    /** Accepts with MPOOL_OK, or declines with a reason. It keeps nothing. NULL accepts. */
+    /**
+     * Accepts with MPOOL_OK, or declines with a reason. MPOOL_ERR_BAD_HINT and MPOOL_ERR_NO_MEMORY
+     * end the selection instead. It keeps nothing. NULL accepts.
+     */
     mpool_status_t (*query)(const mpool_request_t *request);
     /** Makes the module of a request that it accepted. A failure here ends the selection. */
     mpool_status_t (*create)(const mpool_request_t *request, mpool_module_t **module);

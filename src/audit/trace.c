@@ -144,15 +144,18 @@ static void unlock_after_fork(bool in_child)
     unlock();
 }
 
-mpool_status_t mpool_trace_open(const char *path)
+mpool_status_t mpool_trace_prepare(void)
 {
     static const mpool_fork_hooks_t fork_hooks = {lock_for_fork, unlock_after_fork};
-    mpool_status_t status = mpool_fork_watch(MPOOL_LAYER_TRACE, &fork_hooks);
-    if (status != MPOOL_OK)
-        return status;
+    return mpool_fork_watch(MPOOL_LAYER_TRACE, &fork_hooks);
+}
+
+mpool_status_t mpool_trace_open(const char *path)
+{
     bool is_new = false;
     lock();
-    status = opened || forked ? MPOOL_OK : mpool_trace_file_open(&file, path, &is_new);
+    mpool_status_t status =
+        opened || forked ? MPOOL_OK : mpool_trace_file_open(&file, path, &is_new);
     opened = status == MPOOL_OK;
     if (status == MPOOL_OK && is_new) {
         records = last_address = 0;

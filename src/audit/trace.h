@@ -6,6 +6,9 @@
 
 #include <mpool/status.h>
 
+/* Comes first, and keeps any child that is forked from now on out of the trace. */
+mpool_status_t mpool_trace_prepare(void);
+
 /* Under the runtime lock; once until it is closed. The last path goes on where it ended. */
 mpool_status_t mpool_trace_open(const char *path);
 void mpool_trace_close(void);

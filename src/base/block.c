@@ -138,6 +138,13 @@ static MPOOL_NOINLINE mpool_status_t fail_wrong_pool(const void *block, const mp
                       owner->component);
 }
 
+/* Where an inner pool has no block of its own, the pointer can only mean the block that it lies in.
+ */
+static bool is_outer_block(const mpool_t *inner, const void *block)
+{
+    return inner->host.block == block && inner->primary.ops.inspect && !mpool_usable_size(block);
+}
+
 /* A module that claims nothing judges the pointers that no other pool owns. */
 static mpool_status_t find_backend(mpool_t **pool, const void *block, mpool_backend_t **backend)
 {
@@ -145,9 +152,12 @@ static mpool_status_t find_backend(mpool_t **pool, const void *block, mpool_back
     bool claimed = mpool_address_map_find(block, *pool, &owner);
     if (!claimed && (!*pool || mpool_find(block)))
         return fail_wrong_pool(block, mpool_find(block));
+    bool named = *pool;
     if (claimed)
         *pool = owner.pool;
     mpool_status_t status = mpool_pool_resolve(pool, true);
+    if (status == MPOOL_OK && !named && is_outer_block(*pool, block))
+        return mpool_fail_lent(block);
     if (status == MPOOL_OK)
         *backend = claimed ? mpool_pool_backend(*pool, owner.module) : &(*pool)->primary;
     return status;

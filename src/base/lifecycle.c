@@ -318,10 +318,13 @@ static void disown_unless_forkable(mpool_t *pool)
         observer->disowned(pool);
 }
 
-/* The child lacks scarce memory. Its claims stay, so nothing else may get those addresses. */
+/*
+ * The child lacks scarce memory. Its claims stay, as do those of a pool that was ending, so nothing
+ * else may get those addresses.
+ */
 static void hold_if_disowned(const mpool_owner_t *owner)
 {
-    if (owner->pool->state == MPOOL_POOL_FORKED)
+    if (owner->pool->state >= MPOOL_POOL_FORKED)
         mpool_os_hold_addresses(owner->base, owner->size);
 }
 

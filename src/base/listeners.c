@@ -74,12 +74,22 @@ static bool retire(listener_t *listener)
     return true;
 }
 
+static bool calls(const listener_t *listener, mpool_release_fn fn, const void *arg)
+{
+    return listener->fn == fn && listener->arg == arg;
+}
+
 bool mpool_listeners_remove(mpool_listeners_t *set, mpool_release_fn fn, void *arg)
 {
     for (listener_t *listener = set->first; listener; listener = listener->next) {
-        if (listener->state == ACTIVE && listener->fn == fn && listener->arg == arg &&
-            retire(listener))
+        if (listener->state == ACTIVE && calls(listener, fn, arg) && retire(listener))
             return true;
+    }
+    /* Another thread may be removing it. That one waits for our own calls, so they can't wait. */
+    for (listener_t *listener = set->first; listener; listener = listener->next) {
+        for (unsigned rounds = 0; listener->state == CHANGING && calls(listener, fn, arg) &&
+                                  listener->running && !own_calls(listener);)
+            mpool_os_back_off(&rounds);
     }
     return false;
 }

@@ -79,6 +79,12 @@ extern MPOOL_HIDDEN _Atomic(mpool_t *) mpool_default_pool;
 /* How deep this thread is in calls that the mapping or unmapping of a segment may wait for. */
 extern MPOOL_HIDDEN MPOOL_THREAD_LOCAL unsigned mpool_calls_out;
 
+/*
+ * Waits until no thread has memory in transit. Those may be waiting for a thread that is inside
+ * such a call, so that one gives up at `*deadline`, which starts at 0 and lasts for one request.
+ */
+void mpool_await_transit(const atomic_uint *in_transit, uint64_t *deadline);
+
 /* Turns NULL into the default pool, and fails unless the pool is open (or retired, if allowed). */
 mpool_status_t mpool_pool_resolve(mpool_t **pool, bool retired_too);
 

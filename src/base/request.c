@@ -3,6 +3,7 @@
 #include "base/params.h"
 #include "base/runtime.h"
 #include "util/error.h"
+#include "util/number.h"
 #include "util/sized.h"
 #include "util/text.h"
 
@@ -136,6 +137,9 @@ static mpool_status_t read_hints(mpool_request_t *request, const char *text)
     mpool_status_t status = mpool_hints_read(text, NULL, &request->hints);
     const mpool_hint_t *name =
         status == MPOOL_OK ? mpool_hints_find(&request->hints, "mpool") : NULL;
+    if (name && name->text[0] == '^')
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "the hint mpool names one component; to exclude "
+                                              "some, set the parameter mpool");
     return name ? mpool_registry_find(name->text, MPOOL_ERR_BAD_HINT, "the hint mpool",
                                       &request->named)
                 : status;
@@ -238,6 +242,16 @@ int64_t mpool_request_number(const mpool_request_t *request, const char *key, in
 void mpool_request_resolve(const mpool_request_t *request, const char *key, int64_t number)
 {
     ((mpool_hint_t *)mpool_hints_find(&request->hints, key))->value.number = number;
+}
+
+mpool_status_t mpool_request_check_size(const mpool_request_t *request, size_t granularity)
+{
+    uint64_t size = (uint64_t)mpool_request_number(request, "size", INT64_MAX);
+    if (size >= granularity)
+        return MPOOL_OK;
+    return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
+                      "size=%s is less than this memory's smallest segment; give at least %s",
+                      mpool_format_size(size).text, mpool_format_size(granularity).text);
 }
 
 const mpool_options_t *mpool_request_options(const mpool_request_t *request)

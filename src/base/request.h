@@ -30,6 +30,9 @@ mpool_status_t mpool_hints_read(const char *text, const mpool_option_table_t *ta
 /* Replaces a share with the size that it comes to, for the heap to read. */
 void mpool_request_resolve(const mpool_request_t *request, const char *key, int64_t number);
 
+/* Fails if the hint `size` leaves no room for one segment. */
+mpool_status_t mpool_request_check_size(const mpool_request_t *request, size_t granularity);
+
 /* Reads the hints as this component declares them; declines those that it doesn't. */
 mpool_status_t mpool_request_bind(mpool_request_t *request, const mpool_entry_t *entry);
 

@@ -64,6 +64,8 @@ static mpool_status_t open_runtime(void)
         return status;
     mpool_log_set_verbosity((int)mpool_param("mpool_base_verbose").number);
     status = mpool_registry_open();
+    if (status == MPOOL_OK && *mpool_param("mpool_base_trace").value)
+        status = mpool_trace_prepare();
     if (status != MPOOL_OK)
         return status;
     mpool_params_warn_of_unknown();

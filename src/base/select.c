@@ -43,8 +43,8 @@ mpool_status_t mpool_select(mpool_request_t *request, const mpool_entry_t **winn
             *winner = entry;
             return MPOOL_OK;
         }
-        /* A passing shortage is no answer, and must not hand the pool to another component. */
-        if (status == MPOOL_ERR_NO_MEMORY)
+        /* Neither a passing shortage nor a mistake may hand the pool to another component. */
+        if (status == MPOOL_ERR_NO_MEMORY || status == MPOOL_ERR_BAD_HINT)
             return status;
         mpool_text_append(reasons, sizeof reasons, " [%s: %s]", name, mpool_last_error());
     }
@@ -52,17 +52,21 @@ mpool_status_t mpool_select(mpool_request_t *request, const mpool_entry_t **winn
                       request->canonical, reasons);
 }
 
-/* A device's types are spelt "vendor:kind"; its component gives its own memory unless told not to.
- */
+static bool concerns(const mpool_request_t *request, const char *key)
+{
+    return mpool_request_hint(request, key) ||
+           (request->named && mpool_option_find(&request->named->hints, key));
+}
+
+/* A device's types are spelt "vendor:kind"; without one, its component gives device memory. */
 bool mpool_may_fall_back(const mpool_request_t *request)
 {
     const char *type = mpool_request_hint(request, "type");
     const char *device_kind = type ? strchr(type, ':') : NULL;
-    bool for_device = mpool_request_hint(request, "device") ||
-                      mpool_request_hint(request, "shareable") ||
-                      (request->named && mpool_option_find(&request->named->hints, "device"));
-    return request->may_fall_back && !request->options.base &&
-           (device_kind ? strcmp(device_kind, ":host") == 0 : !for_device);
+    bool for_device = concerns(request, "device") || concerns(request, "shareable");
+    bool only_listens = concerns(request, "monitor") || concerns(request, "mallopt");
+    return request->may_fall_back && !request->options.base && !request->options.context &&
+           !only_listens && (device_kind ? strcmp(device_kind, ":host") == 0 : !for_device);
 }
 
 mpool_status_t mpool_select_dram(const mpool_request_t *tuning, mpool_request_t **dram,

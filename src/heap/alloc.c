@@ -89,12 +89,11 @@ static mpool_status_t reclaim_and_take(order_t *order)
     mpool_heap_t *heap = order->arena->heap;
     mpool_status_t status = MPOOL_ERR_NO_MEMORY;
     uint64_t changes_seen = 0;
+    uint64_t deadline = 0;
     const mpool_cut_t usual = order->cut;
     const mpool_cut_t tight = mpool_cut_for(order->size, order->align, true);
     for (unsigned round = 0; round < MOST_RECLAIMS && status == MPOOL_ERR_NO_MEMORY; round++) {
-        /* A callback may allocate, and must not wait for a transit that waits for it. */
-        if (!mpool_calls_out)
-            mpool_segments_wait(heap);
+        mpool_await_transit(&heap->in_transit, &deadline);
         bool changed = mpool_heap_lock_and_reclaim(heap) || heap->segment_changes != changes_seen ||
                        heap->idle_bytes || heap->in_transit || round == 0;
         changes_seen = heap->segment_changes;

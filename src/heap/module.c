@@ -1,6 +1,7 @@
 /* The heap as a module: its making, its end, and every slot but `alloc`. */
 #include "base/block.h"
 #include "base/params.h"
+#include "base/request.h"
 #include "heap/alloc.h"
 #include "heap/depot.h"
 #include "heap/gaps.h"
@@ -8,7 +9,6 @@
 #include "heap/segment.h"
 #include "heap/threads.h"
 #include "util/error.h"
-#include "util/number.h"
 #include "util/os.h"
 #include "util/sized.h"
 
@@ -43,9 +43,12 @@ static mpool_status_t heap_free(mpool_module_t *module, void *address)
         return status;
     mpool_arena_t *arena = span->segment->arena;
     mpool_thread_t *thread = mpool_this_thread;
+    /* No request for more than a page's alignment looks in the caches, so these would pile up. */
+    size_t size_class =
+        MPOOL_LOAD(*block.state) & MPOOL_STATE_PLAIN ? span->size_class : MPOOL_NO_CLASS;
     if (arena->slot >= thread->slot_count ||
-        !mpool_cache_push(thread, arena->slot, span->size_class, block)) {
-        mpool_cache_overflow(mpool_heap_lock_with_cache(arena), heap, span->size_class, block);
+        !mpool_cache_push(thread, arena->slot, size_class, block)) {
+        mpool_cache_overflow(mpool_heap_lock_with_cache(arena), heap, size_class, block);
         mpool_heap_settle_and_unlock(heap, false);
     }
     return MPOOL_OK;
@@ -164,7 +167,7 @@ static void heap_finalize(mpool_module_t *module)
 {
     mpool_heap_t *heap = mpool_heap_of(module);
     mpool_threads_remove_heap(heap);
-    mpool_segments_wait(heap); /* for threads that are exiting */
+    mpool_await_transit(&heap->in_transit, &(uint64_t){UINT64_MAX}); /* of threads that exit */
     pthread_mutex_lock(&heap->lock);
     mpool_depots_empty(heap);
     MPOOL_LIST_EACH (at, &heap->busy) {
@@ -239,12 +242,11 @@ static mpool_heap_t *new_heap(const mpool_source_t *source)
 static mpool_status_t read_limits(mpool_heap_t *heap, const mpool_request_t *request)
 {
     size_t granularity = heap->source.granularity;
-    uint64_t size = (uint64_t)mpool_request_number(request, "size", INT64_MAX);
-    heap->limit = mpool_round_down(size, granularity);
-    if (heap->limit == 0)
-        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
-                          "size=%s is less than this memory's smallest segment; give at least %s",
-                          mpool_format_size(size).text, mpool_format_size(granularity).text);
+    mpool_status_t status = mpool_request_check_size(request, granularity);
+    if (status != MPOOL_OK)
+        return status;
+    heap->limit =
+        mpool_round_down((uint64_t)mpool_request_number(request, "size", INT64_MAX), granularity);
     bool frugal = heap->source.flags & MPOOL_SOURCE_FRUGAL;
     heap->idle_keep = (uint64_t)mpool_request_number(
         request, "idle_keep", frugal ? 0 : mpool_param("mpool_base_idle_keep").number);

@@ -19,6 +19,8 @@ typedef struct {
     mpool_t *pool;
     unsigned unit_shift;
     mpool_list_t link; /* under `ranges_lock` */
+    atomic_bool unclaimed;
+    atomic_uint unclaiming; /* late frees that are still at it */
 
     pthread_mutex_t lock; /* after `ranges_lock`; guards all below */
     mpool_shadow_t *shadow;
@@ -51,6 +53,8 @@ static void unlock_after_fork(bool in_child)
         range_heap_t *heap = MPOOL_CONTAINER_OF(at, range_heap_t, link);
         if (in_child && heap->ownership == OURS)
             heap->ownership = INHERITED;
+        if (in_child)
+            heap->unclaiming = 0;
         pthread_mutex_unlock(&heap->lock);
     }
     pthread_mutex_unlock(&ranges_lock);
@@ -139,6 +143,26 @@ static mpool_status_t lock_block(range_heap_t *heap, const void *address,
     return found ? mpool_fail_lent(address) : mpool_fail_not_a_block(address);
 }
 
+static void unclaim_once(range_heap_t *heap)
+{
+    if (!atomic_exchange(&heap->unclaimed, true))
+        mpool_unclaim(heap->pool, heap->range.base);
+}
+
+/* After its last late free, the caller may unmap the range, and another pool get its addresses. */
+static void unlock_and_unclaim_if_spent(range_heap_t *heap)
+{
+    bool spent = heap->stats.live_blocks == 0 && heap->pool->state == MPOOL_POOL_RETIRED &&
+                 !heap->pool->host.pool;
+    if (spent)
+        heap->unclaiming++;
+    pthread_mutex_unlock(&heap->lock);
+    if (spent) {
+        unclaim_once(heap);
+        heap->unclaiming--;
+    }
+}
+
 static mpool_status_t range_free(mpool_module_t *module, void *address)
 {
     range_heap_t *heap = heap_of(module);
@@ -149,7 +173,7 @@ static mpool_status_t range_free(mpool_module_t *module, void *address)
     mpool_shadow_free(heap->shadow, index_of(heap, address));
     heap->stats.live_blocks--;
     count_in_use(heap, block.count, 0);
-    pthread_mutex_unlock(&heap->lock);
+    unlock_and_unclaim_if_spent(heap);
     return MPOOL_OK;
 }
 
@@ -206,7 +230,8 @@ static mpool_status_t range_lend(mpool_module_t *module, void *base, size_t size
 /* The range is one piece, and goes back only with the pool. */
 static mpool_status_t range_trim(mpool_module_t *module)
 {
-    (void)module;
+    pthread_mutex_lock(&heap_of(module)->lock);
+    unlock_and_unclaim_if_spent(heap_of(module));
     return MPOOL_OK;
 }
 
@@ -237,7 +262,9 @@ static void range_finalize(mpool_module_t *module)
     pthread_mutex_lock(&ranges_lock);
     mpool_list_remove(&heap->link);
     pthread_mutex_unlock(&ranges_lock);
-    mpool_unclaim(heap->pool, heap->range.base);
+    for (unsigned rounds = 0; heap->unclaiming;)
+        mpool_os_back_off(&rounds);
+    unclaim_once(heap);
     if (heap->range.close)
         heap->range.close(heap->range.arg);
     mpool_shadow_destroy(heap->shadow);

@@ -18,12 +18,6 @@
 
 #define RETENTION_MS 1000
 
-void mpool_segments_wait(mpool_heap_t *heap)
-{
-    for (unsigned rounds = 0; heap->in_transit;)
-        mpool_os_back_off(&rounds);
-}
-
 /* A multiple of the cut, so that a run of equal blocks leaves no tail. */
 static size_t next_size(const mpool_heap_t *heap, const mpool_cut_t *cut)
 {

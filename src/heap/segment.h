@@ -16,9 +16,6 @@ static inline mpool_heap_segment_t *mpool_segment_of(mpool_list_t *link)
 mpool_status_t mpool_segment_map(mpool_arena_t *arena, const mpool_cut_t *cut,
                                  mpool_heap_segment_t **segment, bool *at_limit);
 
-/* Without the lock: waits until no thread has this heap's memory in transit. */
-void mpool_segments_wait(mpool_heap_t *heap);
-
 /* Without the lock: gives back the segments of a list, and ends their transit. */
 void mpool_segments_unmap(mpool_heap_t *heap, mpool_list_t *segments);
 

@@ -1,4 +1,5 @@
 /* Pages on chosen NUMA nodes: by number, by what the memory is good at, or beside a device. */
+#include "base/request.h"
 #include "mpool_hwloc/plan.h"
 #include "pages/place.h"
 
@@ -37,6 +38,8 @@ static mpool_status_t query(const mpool_request_t *request)
     if (status != MPOOL_OK)
         return status;
     status = check_plan(plan);
+    if (status == MPOOL_OK)
+        status = mpool_request_check_size(request, mpool_pages_size(plan->pages));
     mpool_plan_free(plan);
     return status;
 }

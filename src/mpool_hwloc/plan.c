@@ -81,10 +81,10 @@ static mpool_status_t find_candidates(const mpool_request_t *request, wish_t *wi
     mpool_set_t of_type = mpool_set_and(nodes_of_type(wish->type), &present);
     if (mpool_set_count(&of_type) == 0 && wish->type != DRAM)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s",
-                          wish->type == HBW
-                              ? "no node has high-bandwidth memory; node= can name one"
-                              : "no node is DAX memory used as RAM; see `daxctl "
-                                "reconfigure-device`");
+                          wish->type == HBW ? "no node has high-bandwidth memory; to name one "
+                                              "yourself, use node= in place of type="
+                                            : "no node is DAX memory used as RAM; see `daxctl "
+                                              "reconfigure-device`");
     const char *listed = mpool_request_hint(request, "node");
     if (listed && mpool_parse_set(listed, &wish->candidates))
         return check_listed(request, &wish->candidates, &of_type);

@@ -1,4 +1,5 @@
 /* libmemkind's kinds of memory, and file-backed PMEM. */
+#include "base/request.h"
 #include "mpool_memkind/pmem.h"
 #include "mpool_memkind/source.h"
 #include "util/os.h"
@@ -33,16 +34,20 @@ static mpool_status_t query_pmem(const mpool_request_t *request)
     return mpool_pmem_check(directory);
 }
 
-static mpool_status_t query(const mpool_request_t *request)
+static mpool_status_t query_kind(const mpool_request_t *request, mpool_pages_t *pages)
 {
-    if (wants_pmem(request))
-        return query_pmem(request);
     if (has_file_hints(request))
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "dir and usage are for type=pmem");
     const mpool_kind_t *kind = NULL;
+    mpool_status_t status = mpool_memkind_choose(request, &kind, pages);
+    return status == MPOOL_OK ? mpool_memkind_check(kind, *pages) : status;
+}
+
+static mpool_status_t query(const mpool_request_t *request)
+{
     mpool_pages_t pages = MPOOL_PAGES_ANY;
-    mpool_status_t status = mpool_memkind_choose(request, &kind, &pages);
-    return status == MPOOL_OK ? mpool_memkind_check(kind, pages) : status;
+    mpool_status_t status = wants_pmem(request) ? query_pmem(request) : query_kind(request, &pages);
+    return status == MPOOL_OK ? mpool_request_check_size(request, mpool_pages_size(pages)) : status;
 }
 
 static mpool_status_t make_source(const mpool_request_t *request, mpool_source_t *source)

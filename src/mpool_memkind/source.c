@@ -61,6 +61,13 @@ static mpool_status_t find_kind(const mpool_kind_t *kind, memkind_t *handle)
     return MPOOL_OK;
 }
 
+static const char *nodes_variable(const mpool_kind_t *kind)
+{
+    if (strcmp(kind->type, "hbw") == 0)
+        return "MEMKIND_HBW_NODES";
+    return strcmp(kind->type, "dax_kmem") == 0 ? "MEMKIND_DAX_KMEM_NODES" : NULL;
+}
+
 static const char *why_unavailable(const mpool_kind_t *kind)
 {
     bool preferred = strstr(kind->name, "preferred");
@@ -103,6 +110,13 @@ mpool_status_t mpool_memkind_check(const mpool_kind_t *kind, mpool_pages_t pages
     int error = api.memkind_check_available(handle);
     if (error == MEMKIND_ERROR_HUGETLB)
         return mpool_pages_fail_reserve(MPOOL_ERR_UNAVAILABLE, pages, NULL);
+    const char *variable = nodes_variable(kind);
+    const char *nodes = variable ? secure_getenv(variable) : NULL;
+    if (error && nodes)
+        return MPOOL_FAIL(
+            MPOOL_ERR_UNAVAILABLE,
+            "kind %s is unavailable: %s is '%.80s'; list nodes that the job may use, or unset it",
+            kind->name, variable, nodes);
     if (error)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "kind %s is unavailable: %s", kind->name,
                           why_unavailable(kind));

@@ -4,6 +4,7 @@
 #include "heap/range.h"
 #include "mpool_shadow/segment.h"
 #include "util/error.h"
+#include "util/os.h"
 #include "util/sized.h"
 
 #include <stdlib.h>
@@ -46,6 +47,10 @@ static mpool_status_t query(const mpool_request_t *request)
 {
     if (mpool_request_options(request)->base && mpool_request_hint(request, "address"))
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "takes address= or a caller's range, not both");
+    if ((uint64_t)mpool_request_number(request, "address", 0) % mpool_os_page_size())
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
+                          "address= must be the start of a page, a multiple of %#zx",
+                          mpool_os_page_size());
     return mpool_ucx_check();
 }
 

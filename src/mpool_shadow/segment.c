@@ -75,7 +75,7 @@ static mpool_status_t check_vacant(void *base, size_t size)
         return MPOOL_OK;
     return MPOOL_FAIL(
         MPOOL_ERR_UNAVAILABLE,
-        "the %s at address=%p are in use, or don't start on a page; choose another address",
+        "the %s at address=%p are in use, or beyond user addresses; choose another address",
         mpool_format_size(size).text, base);
 }
 

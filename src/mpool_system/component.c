@@ -1,4 +1,5 @@
 /* Anonymous memory from the kernel, and pools over a caller's range. */
+#include "base/request.h"
 #include "pages/place.h"
 
 static mpool_status_t map(void *arg, mpool_segment_t *segment)
@@ -13,7 +14,11 @@ static mpool_status_t query(const mpool_request_t *request)
 {
     if (mpool_request_options(request)->base && mpool_request_hint(request, "page_size"))
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "can't choose the page size of a caller's range");
-    return mpool_pages_check(mpool_pages_of(request), NULL);
+    mpool_pages_t pages = mpool_pages_of(request);
+    mpool_status_t status = mpool_pages_check(pages, NULL);
+    return status == MPOOL_OK && !mpool_request_options(request)->base
+               ? mpool_request_check_size(request, mpool_pages_size(pages))
+               : status;
 }
 
 static mpool_status_t create(const mpool_request_t *request, mpool_module_t **module)

@@ -1,5 +1,6 @@
 #include "util/text.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -125,8 +126,13 @@ void mpool_nearest_offer(mpool_nearest_t *nearest, const char *candidate, size_t
             row[j] = mpool_min(replaced, mpool_min(row[j], row[j - 1]) + 1);
         }
     }
-    if (!nearest->best[0] || row[length] < nearest->distance) {
-        nearest->distance = row[length];
+    /* What was typed may be a whole word of a longer name, as "cuda" is of "cuda:device". */
+    size_t typed_length = strlen(nearest->typed);
+    bool begins_it = typed_length < length && ispunct((unsigned char)candidate[typed_length]) &&
+                     strncasecmp(candidate, nearest->typed, typed_length) == 0;
+    size_t distance = begins_it ? 1 : row[length];
+    if (!nearest->best[0] || distance < nearest->distance) {
+        nearest->distance = distance;
         memcpy(nearest->best, candidate, length);
         nearest->best[length] = '\0';
     }

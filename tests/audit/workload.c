@@ -209,6 +209,11 @@ int main(int argc, char **argv)
     mpool_t *pool = NULL;
     REQUIRE(argc > 1);
     number = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
+    if (strcmp(argv[1], "early_child") == 0) {
+        REQUIRE(mpool_init() == MPOOL_OK);
+        allocate_in_a_child();
+        return 0;
+    }
     if (mpool_init() != MPOOL_OK || mpool_lookup(NULL, &pool) != MPOOL_OK)
         return fprintf(stderr, "%s\n", mpool_last_error()) > 0;
     size_t at = 0;
