@@ -3,6 +3,7 @@
 #include "support/harness.h"
 
 #include <malloc.h>
+#include <mpool/info.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -211,6 +212,48 @@ TEST(a_failure_or_a_difference_shows_on_every_process)
     run_team(4, fail_together);
 }
 
+static void host_a_pool_on_one_rank(void)
+{
+    OK(create("mpool=shadow,size=1M", MPOOL_SYMHEAP_CHECK));
+    void *block = mpool_symheap_malloc(heap, 4096);
+    mpool_t *guest = NULL;
+    if (team.rank == 1)
+        OK(mpool_create(NULL, &(mpool_options_t){sizeof(mpool_options_t), block, .size = 4096},
+                        &guest));
+    FAILS(mpool_symheap_free(heap, block), MPOOL_ERR_INVALID, "which holds another pool");
+    FAILS(mpool_symheap_destroy(heap), MPOOL_ERR_BUSY, "on rank 1");
+    if (guest)
+        OK(mpool_destroy(guest, 0));
+    OK(mpool_symheap_free(heap, block));
+}
+
+TEST(a_pool_in_one_ranks_block_keeps_it_on_all)
+{
+    run_team(2, host_a_pool_on_one_rank);
+}
+
+static bool stays_out_of_the_team(void *block)
+{
+    long before = barriers;
+    GIVES_NULL(mpool_symheap_malloc(heap, 64), MPOOL_ERR_FORKED, "parent");
+    FAILS(mpool_symheap_free(heap, block), MPOOL_ERR_FORKED, "parent");
+    FAILS(mpool_symheap_destroy(heap), MPOOL_ERR_FORKED, "parent");
+    return barriers == before;
+}
+
+static void fork_with_a_heap_of_private_pages(void)
+{
+    static _Alignas(16) char range[4096];
+    mpool_options_t options = {sizeof options, range, .size = sizeof range};
+    OK(mpool_symheap_create("mpool=system", &options, &team, 0, &heap));
+    require_in_child(stays_out_of_the_team, mpool_symheap_malloc(heap, 64));
+}
+
+TEST(a_child_makes_none_of_its_parents_collective_calls)
+{
+    run_team(1, fork_with_a_heap_of_private_pages);
+}
+
 static void *(*real_endpoint)(void *arg, int rank);
 
 static void *simulated_endpoint(void *arg, int rank)
@@ -308,6 +351,7 @@ TEST(a_fixed_address_is_honoured_and_never_clobbers)
     snprintf(hints, sizeof hints, "size=1M,address=%p", (void *)wanted);
     mpool_t *pool = NULL;
     FAILS(mpool_create(hints, NULL, &pool), MPOOL_ERR_UNAVAILABLE, "choose another address");
+    FAILS(mpool_explain("address=0x1001", NULL, NULL), MPOOL_ERR_BAD_HINT, "start of a page");
     munmap(wanted, 64 * MIB);
     pool = new_pool(hints);
     mpool_ucx_memory_t memory = {.struct_size = sizeof memory};

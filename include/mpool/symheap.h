@@ -62,7 +62,8 @@ MPOOL_API mpool_status_t mpool_symheap_create(const char *hints, const mpool_opt
 
 /**
  * Collective, once every operation that uses its keys has been flushed. Live blocks go with it, and
- * nothing uses the runtime's context afterwards.
+ * nothing uses the runtime's context afterwards. While a pool lies in one of its blocks on any
+ * process, it fails on all.
  */
 MPOOL_API mpool_status_t mpool_symheap_destroy(mpool_symheap_t *heap);
 

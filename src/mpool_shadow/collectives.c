@@ -25,7 +25,8 @@ enum {
     CALL,
     OFFSET,
     SIZE,
-    ALIGNMENT
+    ALIGNMENT,
+    LENT
 };
 
 static void describe(const mpool_statement_t *statement, char *text, size_t capacity)
@@ -38,6 +39,8 @@ static void describe(const mpool_statement_t *statement, char *text, size_t capa
     if (words[CALL] >= REALLOC)
         mpool_text_append(text, capacity, " of the block at offset %" PRId64,
                           (int64_t)words[OFFSET]);
+    if (words[LENT])
+        mpool_text_append(text, capacity, " (which holds another pool)");
     if (words[CALL] != FREE)
         mpool_text_append(text, capacity, " for %" PRIu64 " bytes", words[SIZE]);
     if (words[CALL] == ALIGN)
@@ -70,9 +73,22 @@ static mpool_status_t judge(const mpool_symheap_t *heap)
         differing, heap->team.size, text, others);
 }
 
-static MPOOL_NOINLINE mpool_status_t compare(mpool_symheap_t *heap, mpool_statement_t own)
+static bool is_lent(mpool_t *pool, void *block)
 {
-    mpool_status_t status = gather(heap, own);
+    mpool_module_t *module = pool->primary.module;
+    size_t size = 0;
+    size_t align = 0;
+    bool resized = false;
+    return pool->guests && module->inspect(module, block, &size, &align) &&
+           module->resize(module, block, size, &resized) == MPOOL_ERR_BUSY;
+}
+
+static MPOOL_NOINLINE mpool_status_t compare(mpool_symheap_t *heap, call_t call, void *block,
+                                             size_t size, size_t align)
+{
+    uint64_t offset = block ? (uintptr_t)block - (uintptr_t)heap->base : 0;
+    mpool_status_t status =
+        gather(heap, (mpool_statement_t){{call, offset, size, align, is_lent(heap->pool, block)}});
     return status == MPOOL_OK ? judge(heap) : status;
 }
 
@@ -86,8 +102,8 @@ mpool_status_t mpool_symheap_await_destroy(mpool_symheap_t *heap)
     return status;
 }
 
-MPOOL_INLINE mpool_status_t begin(mpool_symheap_t *heap, call_t call, const void *block,
-                                  size_t size, size_t align)
+MPOOL_INLINE mpool_status_t begin(mpool_symheap_t *heap, call_t call, void *block, size_t size,
+                                  size_t align)
 {
     if (MPOOL_UNLIKELY(!heap))
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "the symmetric heap is NULL");
@@ -95,9 +111,7 @@ MPOOL_INLINE mpool_status_t begin(mpool_symheap_t *heap, call_t call, const void
                                 ? MPOOL_OK
                                 : mpool_pool_resolve(&heap->pool, call == FREE);
     if (MPOOL_UNLIKELY(heap->statements) && status == MPOOL_OK)
-        return compare(
-            heap, (mpool_statement_t){
-                      {call, block ? (uintptr_t)block - (uintptr_t)heap->base : 0, size, align}});
+        return compare(heap, call, block, size, align);
     return status;
 }
 

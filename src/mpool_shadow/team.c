@@ -36,6 +36,11 @@ mpool_status_t mpool_team_allgather(const mpool_team_t *team, const void *mine, 
                              "the runtime's allgather");
 }
 
+static mpool_status_t reduce_max(const mpool_team_t *team, uint64_t *words, size_t count)
+{
+    return mpool_error_adopt(team->reduce_max(team->arg, words, count), "the runtime's reduction");
+}
+
 /* Passes `own` on, and fails if any process's was a failure. */
 static mpool_status_t agree(const mpool_team_t *team, mpool_status_t own, mpool_statement_t *all,
                             mpool_statement_t *statement)
@@ -43,8 +48,7 @@ static mpool_status_t agree(const mpool_team_t *team, mpool_status_t own, mpool_
     uint64_t *words = statement->words;
     words[FAILED_RANK] = own == MPOOL_OK ? 0 : ((uint64_t)team->rank + 1) << 8 | own;
     mpool_status_t status = all ? mpool_team_allgather(team, statement, all, sizeof *all)
-                                : mpool_error_adopt(team->reduce_max(team->arg, words, MPOOL_WORDS),
-                                                    "the runtime's reduction");
+                                : reduce_max(team, words, MPOOL_WORDS);
     for (int rank = 0; all && rank < team->size; rank++) {
         for (size_t i = 0; i < MPOOL_WORDS; i++)
             words[i] = mpool_max(words[i], all[rank].words[i]);
@@ -59,9 +63,11 @@ static mpool_status_t agree(const mpool_team_t *team, mpool_status_t own, mpool_
     return status;
 }
 
+/* A byte for each process follows the table, so that ending the heap needs no memory. */
 static size_t peers_size(const mpool_symheap_t *heap)
 {
-    return mpool_round_up((size_t)heap->team.size * sizeof *heap->peers, mpool_os_page_size());
+    return mpool_round_up((size_t)heap->team.size * (sizeof *heap->peers + 1),
+                          mpool_os_page_size());
 }
 
 static mpool_status_t make_card(mpool_symheap_t *heap)
@@ -98,6 +104,7 @@ static mpool_status_t set_up_locally(mpool_symheap_t *heap, const char *hints,
             MPOOL_ERR_NOT_SUPPORTED,
             "this %s pool is not one range, so it can't be symmetric; add mpool=shadow",
             heap->pool->component);
+    heap->pool->primary.ops.capabilities &= ~MPOOL_CAN_FORK; /* a child is no member of the team */
     heap->base = range->base;
     heap->size = range->size;
     heap->peers = mpool_os_map(peers_size(heap), 0, MAP_NORESERVE);
@@ -207,13 +214,35 @@ mpool_status_t mpool_symheap_create(const char *hints, const mpool_options_t *op
     return MPOOL_OK;
 }
 
+static mpool_status_t agree_on_no_guests(mpool_symheap_t *heap)
+{
+    const mpool_team_t *team = &heap->team;
+    bool hosts = heap->pool->guests;
+    bool *all = (bool *)(heap->peers + team->size);
+    uint64_t host_number = hosts ? (uint64_t)team->rank + 1 : 0;
+    mpool_status_t status = team->reduce_max
+                                ? reduce_max(team, &host_number, 1)
+                                : mpool_team_allgather(team, &hosts, all, sizeof hosts);
+    for (int rank = 0; !team->reduce_max && rank < team->size; rank++)
+        host_number = all[rank] ? (uint64_t)rank + 1 : host_number;
+    if (status == MPOOL_OK && host_number)
+        return MPOOL_FAIL(MPOOL_ERR_BUSY,
+                          "on rank %" PRIu64
+                          ", a pool lies in one of the heap's blocks; destroy that first",
+                          host_number - 1);
+    return status;
+}
+
 /* Keys go between two barriers: after the last access, and before any segment does. */
 mpool_status_t mpool_symheap_destroy(mpool_symheap_t *heap)
 {
     if (!heap)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "the symmetric heap is NULL");
+    if (heap->pool->state == MPOOL_POOL_FORKED)
+        return mpool_pool_resolve(&heap->pool, true);
     mpool_status_t status = mpool_symheap_await_destroy(heap);
-    if (status != MPOOL_OK || (status = mpool_team_barrier(&heap->team)) != MPOOL_OK)
+    if (status != MPOOL_OK || (status = agree_on_no_guests(heap)) != MPOOL_OK ||
+        (status = mpool_team_barrier(&heap->team)) != MPOOL_OK)
         return status;
     for (; heap->unpacked_count > 0; heap->unpacked_count--)
         mpool_ucx_key_destroy(
