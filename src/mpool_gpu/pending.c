@@ -214,6 +214,7 @@ static bool collect_oldest(mpool_pending_t *pending, CUevent *unfinished)
     record_t *record = oldest(&pending->all);
     *unfinished = NULL;
     if (record && mpool_cuda.cuEventQuery(record->event) == CUDA_SUCCESS) {
+        pending->in_transit++;
         block = take(pending, record);
     } else if (record) {
         *unfinished = record->event;
@@ -221,8 +222,11 @@ static bool collect_oldest(mpool_pending_t *pending, CUevent *unfinished)
         mpool_list_append(&pending->all, &record->in_all);
     }
     pthread_mutex_unlock(&pending->lock);
-    if (block)
+    if (block) {
         pending->heap->free(pending->heap, block);
+        pending->collected++;
+        pending->in_transit--;
+    }
     return record != NULL;
 }
 
@@ -240,11 +244,11 @@ void mpool_pending_collect(mpool_pending_t *pending)
 }
 
 /* A round to wait, one to take and one to spare; bounded, since other threads go on freeing. */
-bool mpool_pending_wait(mpool_pending_t *pending)
+void mpool_pending_wait(mpool_pending_t *pending)
 {
     uint64_t blocks = pending->blocks;
     if (blocks == 0)
-        return false;
+        return;
     mpool_visit_t visit;
     mpool_device_enter_to_free(pending->device, &visit);
     CUevent unfinished = NULL;
@@ -253,7 +257,6 @@ bool mpool_pending_wait(mpool_pending_t *pending)
             mpool_cuda.cuEventSynchronize(unfinished);
     }
     mpool_device_leave(&visit);
-    return true;
 }
 
 void mpool_pending_count(mpool_pending_t *pending, mpool_stats_t *stats)

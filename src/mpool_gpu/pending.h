@@ -19,6 +19,8 @@ typedef struct {
     mpool_module_t *heap;
     pthread_mutex_t lock; /* before the heap's; never held over a call that blocks */
     _Atomic uint64_t blocks;
+    atomic_uint in_transit;     /* no longer here, and not yet the heap's */
+    _Atomic uint64_t collected; /* how many the heap has got so far */
     uint64_t bytes, reuses;
     mpool_list_t all, spare; /* the oldest first; spare records keep their events */
     mpool_list_t by_address[MPOOL_PENDING_BUCKETS], by_size[MPOOL_PENDING_BUCKETS];
@@ -47,8 +49,8 @@ void *mpool_pending_borrow(mpool_pending_t *pending, size_t size, size_t align,
 /* Gives the heap the blocks whose work is done, as far as a few queries show. */
 void mpool_pending_collect(mpool_pending_t *pending);
 
-/* Gives the heap every block, waiting on the host for their work; false if there was none. */
-bool mpool_pending_wait(mpool_pending_t *pending);
+/* Gives the heap every block, waiting on the host for their work. */
+void mpool_pending_wait(mpool_pending_t *pending);
 
 bool mpool_pending_has(mpool_pending_t *pending, const void *block);
 

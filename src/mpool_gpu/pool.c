@@ -6,6 +6,9 @@
 
 #include <stdlib.h>
 
+/* Other threads may keep taking what comes back; past this, the pool really is too small. */
+#define MOST_WAITS 64
+
 static mpool_gpu_pool_t *gpu_of(void *module)
 {
     return module;
@@ -19,12 +22,18 @@ static mpool_status_t obtain(mpool_gpu_pool_t *gpu, void *block, size_t size, si
     mpool_saved_error_t saved;
     mpool_error_save(&saved);
     mpool_pending_collect(&gpu->pending);
-    for (bool waited = false;; waited = true) {
+    uint64_t deadline = 0;
+    for (unsigned round = 0;; round++) {
+        uint64_t collected = gpu->pending.collected;
         mpool_status_t status = block ? heap->realloc(heap, block, size, result)
                                       : heap->alloc(heap, size, align, flags, result);
         if (status == MPOOL_OK)
             mpool_error_restore(&saved);
-        if (status != MPOOL_ERR_NO_MEMORY || waited || !mpool_pending_wait(&gpu->pending))
+        if (status != MPOOL_ERR_NO_MEMORY || round == MOST_WAITS)
+            return status;
+        mpool_pending_wait(&gpu->pending);
+        mpool_await_transit(&gpu->pending.in_transit, &deadline);
+        if (gpu->pending.collected == collected)
             return status;
     }
 }

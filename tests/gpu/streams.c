@@ -231,3 +231,28 @@ TEST(contradictions_and_foreign_pointers_are_named)
     FAILS(mpool_gpu_withdraw(NULL), MPOOL_ERR_INVALID, "no handle");
     finish(pool);
 }
+
+static void yield(void *unused)
+{
+    (void)unused;
+    usleep(1);
+}
+
+static void *alloc_plainly_and_free_on_a_stream(void *unused)
+{
+    REQUIRE(enter_driver());
+    CUstream stream = new_stream();
+    for (int step = 0; step < 20000; step++) {
+        if (step % 2)
+            CU(cuLaunchHostFunc, stream, yield, NULL);
+        OK(mpool_gpu_free(pool, must_alloc(pool, 2 * MIB), stream));
+    }
+    return unused;
+}
+
+IN_A_FULL_POOL(a_block_that_another_thread_is_collecting_is_no_shortage)
+{
+    pool = start(full_pools[_i]);
+    run_threads(2, alloc_plainly_and_free_on_a_stream);
+    finish(pool);
+}
