@@ -18,7 +18,8 @@ leaks_are_listed_by_pool_and_size_only_on_request() {
     exits 0 "$workload" lives
     says 'leaked 0 blocks'
     [ "$(grep -c '2 x 200 bytes' out)" = 1 ]
-    never_says '300 bytes'
+    # Of the two children, only the one that starts the library anew reports.
+    [ "$(grep -c '300 bytes' out)" = 1 ]
     exits 0 "$workload" churn 20000
     says 'leaked 1000 blocks'
     says 'and [0-9]+ smaller groups'

@@ -167,8 +167,10 @@ TEST(ucm_caches_no_memory_that_dlclose_could_take)
     static char own[PAGE];
     start("monitor=ucm", 1);
     void *in_library = (void *)mpool_version();
-    REQUIRE(key_of(in_library, 1, 0) == 1 && key_of(in_library, 1, 0) == 2);
-    REQUIRE(key_of(own, 1, 0) == 3 && key_of(own, 1, 0) == 3);
+    for (int use = 1; use <= 2; use++)
+        EQUAL(key_of(in_library, 1, 0), use);
+    for (int use = 1; use <= 2; use++)
+        EQUAL(key_of(own, 1, 0), 3);
     finish();
 }
 
