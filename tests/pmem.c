@@ -1,7 +1,6 @@
 /* File-backed pools. */
 #include "support/harness.h"
 
-#include <dirent.h>
 #include <mpool/info.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -15,17 +14,6 @@ static const char *pmem_hints(const char *folder, const char *more)
     static char hints[1024];
     snprintf(hints, sizeof hints, "type=pmem,dir=%s,%s", scratch_path(folder), more);
     return hints;
-}
-
-static int count_entries(const char *path)
-{
-    int count = 0;
-    DIR *folder = opendir(path);
-    REQUIRE(folder);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count - 2;
 }
 
 TEST(all_of_a_small_pool_can_be_used)

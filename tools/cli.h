@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 enum {
+    GO_ON = -1, /* in place of an exit status */
     EXIT_USAGE = 2
 };
 

@@ -27,8 +27,7 @@ static const char usage[] =
 
 enum {
     EXIT_CANNOT_RUN = 126,
-    EXIT_NOT_FOUND = 127,
-    GO_ON = -1
+    EXIT_NOT_FOUND = 127
 };
 
 static const char *bridge;

@@ -25,10 +25,6 @@ static const char usage[] =
     "  -o, --output SVG  where the plot goes; without it, standard output\n"
     "  --help, --version\n";
 
-enum {
-    GO_ON = -1
-};
-
 static struct {
     uint64_t pool;
     const char *hints, *output;

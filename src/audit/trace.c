@@ -38,7 +38,8 @@ typedef unsigned char *cursor_t;
 /* A spin lock, since a mutex would double the cost. It guards all below. */
 static atomic_bool locked;
 static mpool_trace_file_t file;
-static bool opened; /* and so it stays in a forked child, or when the disk is full */
+static bool opened; /* and so it stays when the disk is full */
+static bool forked; /* so the file is the parent's, even while that has it closed */
 static uint64_t records, last_time, last_tick;
 static uintptr_t last_address;
 static uint64_t pools_made, pools_before; /* those before belong to an earlier file */
@@ -127,8 +128,6 @@ MPOOL_INLINE void finish(kind_t kind, cursor_t end)
     seal(kind, end);
     unlock();
 }
-
-static bool forked; /* so the file is the parent's, even while that has it closed */
 
 static void lock_for_fork(void)
 {

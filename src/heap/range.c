@@ -227,7 +227,7 @@ static mpool_status_t range_lend(mpool_module_t *module, void *base, size_t size
     return found ? MPOOL_OK : mpool_fail_not_in_one_block(base, size);
 }
 
-/* The range is one piece, and goes back only with the pool. */
+/* The range is one piece, and goes back only once the pool can hand out no more. */
 static mpool_status_t range_trim(mpool_module_t *module)
 {
     pthread_mutex_lock(&heap_of(module)->lock);
@@ -262,8 +262,7 @@ static void range_finalize(mpool_module_t *module)
     pthread_mutex_lock(&ranges_lock);
     mpool_list_remove(&heap->link);
     pthread_mutex_unlock(&ranges_lock);
-    for (unsigned rounds = 0; heap->unclaiming;)
-        mpool_os_back_off(&rounds);
+    mpool_await_transit(&heap->unclaiming, &(uint64_t){UINT64_MAX});
     unclaim_once(heap);
     if (heap->range.close)
         heap->range.close(heap->range.arg);

@@ -111,8 +111,8 @@ mpool_status_t mpool_memkind_check(const mpool_kind_t *kind, mpool_pages_t pages
     if (error == MEMKIND_ERROR_HUGETLB)
         return mpool_pages_fail_reserve(MPOOL_ERR_UNAVAILABLE, pages, NULL);
     const char *variable = nodes_variable(kind);
-    const char *nodes = variable ? secure_getenv(variable) : NULL;
-    if (error && nodes)
+    const char *nodes = error && variable ? secure_getenv(variable) : NULL;
+    if (nodes)
         return MPOOL_FAIL(
             MPOOL_ERR_UNAVAILABLE,
             "kind %s is unavailable: %s is '%.80s'; list nodes that the job may use, or unset it",

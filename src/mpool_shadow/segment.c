@@ -3,6 +3,7 @@
 #include "monitor/ucx_loader.h"
 #include "util/compiler.h"
 #include "util/number.h"
+#include "util/os.h"
 
 #include <sys/mman.h>
 #include <ucp/api/ucp.h>
@@ -67,12 +68,10 @@ static mpool_status_t open_context(mpool_ucx_segment_t *segment)
 /* UCX maps a fixed address over whatever is there, so this looks first. */
 static mpool_status_t check_vacant(void *base, size_t size)
 {
-    void *got =
-        mmap(base, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
-    if (got != MAP_FAILED)
-        munmap(got, size);
-    if (got == base)
+    if (mpool_os_hold_addresses(base, size)) {
+        munmap(base, size);
         return MPOOL_OK;
+    }
     return MPOOL_FAIL(
         MPOOL_ERR_UNAVAILABLE,
         "the %s at address=%p are in use, or beyond user addresses; choose another address",

@@ -86,12 +86,13 @@ void *mpool_os_map(size_t size, size_t align, int extra_flags)
 }
 
 /* Before Linux 4.17 the address is only a wish. */
-void mpool_os_hold_addresses(void *base, size_t size)
+bool mpool_os_hold_addresses(void *base, size_t size)
 {
     void *held = mmap(base, size, PROT_NONE,
                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
     if (held != base && held != MAP_FAILED)
         munmap(held, size);
+    return held == base;
 }
 
 bool mpool_os_read_text(const char *path, char *text, size_t capacity)

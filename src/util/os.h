@@ -27,8 +27,8 @@ void *mpool_os_map(size_t size, size_t align, int extra_flags);
 size_t mpool_os_align_slack(size_t align);
 void *mpool_os_align_mapping(void *mapping, size_t size, size_t align);
 
-/* If nothing is mapped in the range, makes it inaccessible, so that no later mapping gets it. */
-void mpool_os_hold_addresses(void *base, size_t size);
+/* Maps a vacant range inaccessible, so that no later mapping gets it; false if it is not vacant. */
+bool mpool_os_hold_addresses(void *base, size_t size);
 
 /* Reads a short file of /proc or /sys as a string, without its last newline. */
 bool mpool_os_read_text(const char *path, char *text, size_t capacity);

@@ -128,8 +128,8 @@ void mpool_nearest_offer(mpool_nearest_t *nearest, const char *candidate, size_t
     }
     /* What was typed may be a whole word of a longer name, as "cuda" is of "cuda:device". */
     size_t typed_length = strlen(nearest->typed);
-    bool begins_it = typed_length < length && ispunct((unsigned char)candidate[typed_length]) &&
-                     strncasecmp(candidate, nearest->typed, typed_length) == 0;
+    bool begins_it = typed_length < length && row[typed_length] == 0 &&
+                     ispunct((unsigned char)candidate[typed_length]);
     size_t distance = begins_it ? 1 : row[length];
     if (!nearest->best[0] || distance < nearest->distance) {
         nearest->distance = distance;

@@ -94,7 +94,6 @@ static void crash(void)
     raise(SIGKILL);
 }
 
-/* Two lives of the library, a child that allocates, and an exit without mpool_finalize(). */
 static void allocate_in_a_child(void)
 {
     if (fork() == 0)
@@ -103,6 +102,7 @@ static void allocate_in_a_child(void)
     REQUIRE(wait(&status) > 0 && status == 0);
 }
 
+/* Two lives of the library, a child that allocates, and an exit without mpool_finalize(). */
 static void lives(void)
 {
     mpool_free(NULL, mpool_alloc(NULL, 100, 0, 0));

@@ -7,7 +7,6 @@
 #include "../support/ledger.h"
 #include "inject.h"
 
-#include <dirent.h>
 #include <mpool/gpu.h>
 #include <mpool/info.h>
 #include <mpool/param.h>
@@ -257,17 +256,6 @@ static const char *label(int index)
     return scenarios[index].name;
 }
 
-static int open_descriptors(void)
-{
-    int count = 0;
-    DIR *folder = opendir("/proc/self/fd");
-    REQUIRE(folder);
-    while (readdir(folder))
-        count++;
-    closedir(folder);
-    return count;
-}
-
 static holdings_t run_once(int index, long nth, bool lasting)
 {
     inject_start(nth, lasting);
@@ -363,7 +351,7 @@ TEST_EACH(without_a_leak, COUNT_OF(scenarios), label)
     }
     OK(mpool_finalize());
     run_once(_i, 0, false);
-    int descriptors = open_descriptors();
+    int descriptors = count_entries("/proc/self/fd");
     long faults = 0;
     for (;; faults++) {
         holdings_t before = run_once(_i, faults / 2 + 1, faults % 2);
@@ -379,7 +367,7 @@ TEST_EACH(without_a_leak, COUNT_OF(scenarios), label)
                          after.mapped - before.mapped);
             before = after;
         }
-        EQUAL(open_descriptors(), descriptors);
+        EQUAL(count_entries("/proc/self/fd"), descriptors);
     }
     conclude(_i, faults);
 }

@@ -1,7 +1,6 @@
 /* GPU pools: their memory, their refusals and their failures. */
+#include "../support/ledger.h"
 #include "common.h"
-
-#include <mpool/rcache.h>
 
 #include <mpool/info.h>
 
@@ -120,22 +119,11 @@ TEST(small_blocks_never_strand_a_large_freed_one)
     finish(pool);
 }
 
-static mpool_status_t pin(void *arg, void *base, size_t size, unsigned access, void **key)
-{
-    (void)arg, (void)size, (void)access;
-    *key = base;
-    return MPOOL_OK;
-}
-
-static void unpin(void *arg, void *base, size_t size, void *key)
-{
-    (void)arg, (void)base, (void)size, (void)key;
-}
-
 TEST(a_segment_with_holes_is_never_pinned)
 {
     mpool_t *pool = start("type=cuda:device");
-    mpool_registrar_t registrar = {sizeof registrar, pin, unpin, NULL};
+    static ledger_t ledger;
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
     mpool_attachment_t *attachment = NULL;
     void *block = mpool_realloc(pool, must_alloc(pool, 32 * MIB), MIB);
     OK(mpool_trim(pool));

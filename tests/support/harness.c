@@ -1,5 +1,6 @@
 #include "run.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <pthread.h>
@@ -95,11 +96,27 @@ const char *scratch_path(const char *name)
     return path;
 }
 
+int count_entries(const char *path)
+{
+    int count = 0;
+    DIR *folder = opendir(path);
+    REQUIRE(folder);
+    while (readdir(folder))
+        count++;
+    closedir(folder);
+    return count - 2;
+}
+
+void write_text(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "w");
+    REQUIRE(file && fputs(text, file) >= 0 && fclose(file) == 0);
+}
+
 const char *write_file(const char *name, const char *text)
 {
     const char *path = scratch_path(name);
-    FILE *file = fopen(path, "w");
-    REQUIRE(file && fputs(text, file) >= 0 && fclose(file) == 0);
+    write_text(path, text);
     return path;
 }
 

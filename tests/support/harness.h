@@ -84,6 +84,9 @@ void *must_alloc(mpool_t *pool, size_t size);
 const char *scratch_path(const char *name);
 const char *write_file(const char *name, const char *text);
 
+void write_text(const char *path, const char *text);
+int count_entries(const char *path); /* of a folder, without . and .. */
+
 /* Everything written to stderr since the capture began; ends the capture. */
 void capture_stderr(void);
 const char *captured_stderr(void);

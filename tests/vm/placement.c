@@ -262,12 +262,6 @@ TEST(hbw_works_without_memkind)
     REQUIRE(!is_library_loaded("libmemkind"));
 }
 
-static void write_text(const char *path, const char *text)
-{
-    FILE *file = fopen(path, "w");
-    REQUIRE(file && fputs(text, file) >= 0 && fclose(file) == 0);
-}
-
 TEST(the_jobs_cpuset_is_respected)
 {
     mkdir("/sys/fs/cgroup/job", 0755);

@@ -75,7 +75,7 @@ int trace_report(reader_t *reader, uint64_t pool, FILE *out)
         fprintf(out, ", rank %" PRId64, reader->rank);
     fprintf(out, ", %" PRIu64 " records in %s%s\n", reader->records,
             cli_time((double)reader->time).text, reader->complete ? "" : ", cut off");
-    uint64_t *sizes = sizing_find(&history, reader);
+    uint64_t *sizes = sizing_find(&history, reader, pool);
     for (size_t i = 0; i < history.pool_count; i++) {
         if (pool && pool != i + 1)
             continue;

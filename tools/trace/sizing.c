@@ -166,7 +166,7 @@ static uint64_t size_to_try(const pool_history_t *pool, size_t round)
     return round_up(size, step);
 }
 
-uint64_t *sizing_find(const history_t *history, reader_t *reader)
+uint64_t *sizing_find(const history_t *history, reader_t *reader, uint64_t only)
 {
     uint64_t *sizes = cli_need(calloc(history->pool_count + 1, sizeof *sizes));
     if (!start_mpool())
@@ -177,7 +177,8 @@ uint64_t *sizing_find(const history_t *history, reader_t *reader)
         for (size_t i = 0; i < history->pool_count; i++) {
             /* A heap with no room to spare keeps emptying its caches, which is no size to advise.
              */
-            bool wanted = !sizes[i] && (round > 0 || history->pools[i].fixed);
+            bool wanted =
+                (!only || only == i + 1) && !sizes[i] && (round > 0 || history->pools[i].fixed);
             trials[i] = (trial_t){.size = wanted ? size_to_try(&history->pools[i], round) : 0};
             running += trials[i].size > 0;
         }
