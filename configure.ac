@@ -59,15 +59,18 @@ MPOOL_DEPENDENCY([verbs], [verbs example],
     [AC_CHECK_HEADER([infiniband/verbs.h], [have_verbs=yes])],
     [libibverbs is missing (Debian: libibverbs-dev)])
 
-AC_PATH_PROG([NVCC], [nvcc], [], [$with_cuda/bin:$PATH:${CUDA_HOME:-/usr/local/cuda}/bin])
+AC_ARG_VAR([CUDA_HOME], [the CUDA Toolkit's folder (default: the one that nvcc belongs to)])
+AS_CASE([$with_cuda], [""|yes|no|auto], [cuda_home=$($SHELL "$srcdir/scripts/cuda-home")], [cuda_home=$with_cuda])
+AC_SUBST([cuda_home])
+AC_PATH_PROG([NVCC], [nvcc], [], [$cuda_home/bin:$PATH])
 AM_CONDITIONAL([HAVE_NVCC], [test -n "$NVCC" && test "$with_cuda" != no && test -z "$SANITIZE"])
 MPOOL_DEPENDENCY([cuda], [gpu component],
-    [for folder in "$with_cuda" "$with_cuda"/targets/* "$(dirname "${NVCC:-.}")/.."; do
+    [for folder in "$cuda_home" "$cuda_home"/targets/*; do
          AS_IF([test -f "$folder/include/cuda.h"], [CUDA_CPPFLAGS="-isystem $folder/include"; break])
      done
      CPPFLAGS="$CPPFLAGS $CUDA_CPPFLAGS"
      AC_CHECK_DECL([cuStreamGetId], [have_cuda=yes], [], [@%:@include <cuda.h>])],
-    [cuda.h of CUDA 12 or later is missing (the CUDA Toolkit)])
+    [$cuda_home has no cuda.h of CUDA 12 or later (set CUDA_HOME to the CUDA Toolkit)])
 
 AC_ARG_VAR([MPICC], [the MPI compiler wrapper that the bridge is built for])
 MPOOL_DEPENDENCY([mpi], [MPI bridge],

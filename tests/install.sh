@@ -100,12 +100,42 @@ the_main_job_runs() {
 }
 
 the_gpu_check_needs_only_a_compiler() {
-    [ -n "$NVCC" ] || skip "the CUDA Toolkit is missing"
-    CUDA_HOME=$(dirname "$NVCC")/.. "$top_srcdir/scripts/gpu-check" "$PWD" >out
+    needs cuda
+    CUDA_HOME=$cuda_home "$top_srcdir/scripts/gpu-check" "$PWD" >out
     says '^in_use_percent'
 }
 
+# configure_finds_the_toolkit HOW: through an nvcc elsewhere that is a wrapper or a link, or by CUDA_HOME.
+configure_finds_the_toolkit() {
+    [ -x "$cuda_home/bin/nvcc" ] || skip "the CUDA Toolkit is missing"
+    # Under another name, or the usual folder would pass for it.
+    ln -s "$cuda_home" toolkit
+    mkdir bin
+    unset CUDA_HOME NVCC
+    local expected=$PWD/toolkit
+    case $1 in
+    wrapper) printf '#!/bin/sh\nexec "%s/bin/nvcc" "$@"\n' "$expected" >bin/nvcc && chmod +x bin/nvcc ;;
+    link) ln -s "$expected/bin/nvcc" bin && expected=$(realpath toolkit) ;;
+    CUDA_HOME) ln -s /bin/false bin/nvcc && export CUDA_HOME=$expected ;;
+    esac
+    PATH=$PWD/bin:$PATH exits 0 "$top_srcdir/configure"
+    says 'gpu component +yes'
+    grep "^CUDA_CPPFLAGS = -isystem $expected/" Makefile
+    grep "^NVCC = $expected/" Makefile
+}
+
+# Another toolkit must not stand in for the one that was named.
+configure_names_a_folder_without_the_toolkit() {
+    if echo '#include <cuda.h>' | "$CC" -E - >/dev/null; then skip "the compiler finds cuda.h by itself"; fi
+    exits 1 "$top_srcdir/configure" --with-cuda="$PWD"
+    says "$PWD has no cuda.h"
+}
+
 check the_gpu_check_needs_only_a_compiler the_gpu_check_needs_only_a_compiler
+for how in wrapper link CUDA_HOME; do
+    check "configure_finds_the_toolkit: $how" configure_finds_the_toolkit "$how"
+done
+check configure_names_a_folder_without_the_toolkit configure_names_a_folder_without_the_toolkit
 check distcheck_passes distcheck_passes
 for source in the_tarball a_clone; do
     for test in "${source}_installs" programs_link_shared_and_static cmake_finds_the_package \

@@ -83,8 +83,7 @@ only_the_headers_names_are_exported() {
 
 the_stub_driver_is_named() {
     needs cuda
-    local stub
-    stub=$(dirname "$NVCC")/../lib64/stubs/libcuda.so
+    local stub=$cuda_home/lib64/stubs/libcuda.so
     [ -f "$stub" ] || skip "the toolkit's stub is missing"
     ln -s "$stub" libcuda.so.1
     exits 1 env LD_LIBRARY_PATH="$PWD" mpool_info --hints type=cuda:device
