@@ -37,7 +37,7 @@ typedef struct {
 #define MPOOL_OPTION(name_, type_, help_)                                                          \
     .struct_size = sizeof(mpool_option_t), .name = (name_), .type = (type_), .help = (help_)
 
-/** A parameter as it stands. Its strings last until the last mpool_finalize(). */
+/** A parameter as it stands. Its strings last until the last mpool_finalize() returns. */
 typedef struct {
     size_t struct_size; /**< Set to sizeof(mpool_param_info_t) before the call. */
     const char *name;

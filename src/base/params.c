@@ -14,8 +14,8 @@
 
 #define MOST_WARNINGS 32
 
-typedef struct param {
-    struct param *next;
+typedef struct mpool_param {
+    struct mpool_param *next;
     mpool_param_info_t info;
     char name[80];
     char default_value[16]; /* of a priority, which no table holds */
@@ -177,11 +177,18 @@ mpool_status_t mpool_params_open(void)
     return status;
 }
 
-void mpool_params_close(void)
+mpool_closed_params_t mpool_params_close(void)
 {
-    free_from(&params);
-    mpool_settings_free(settings);
+    mpool_closed_params_t closed = {params, settings};
+    params = NULL;
     settings = NULL;
+    return closed;
+}
+
+void mpool_params_free(mpool_closed_params_t closed)
+{
+    free_from(&closed.params);
+    mpool_settings_free(closed.settings);
 }
 
 static mpool_nearest_t nearest_name(const char *typed)

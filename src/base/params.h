@@ -6,7 +6,15 @@
 
 /* Reads every source and declares the base's own parameters. */
 mpool_status_t mpool_params_open(void);
-void mpool_params_close(void);
+
+typedef struct {
+    struct mpool_param *params;
+    struct mpool_setting *settings;
+} mpool_closed_params_t;
+
+/* Their strings, which components may have kept, last until they are freed. */
+mpool_closed_params_t mpool_params_close(void);
+void mpool_params_free(mpool_closed_params_t closed);
 
 /* Declares a component's priority and parameters: all of them, or none. */
 mpool_status_t mpool_params_declare(const char *component, int priority,

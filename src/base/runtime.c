@@ -51,10 +51,10 @@ static void unlock_after_fork(bool in_child)
     mpool_runtime_unlock();
 }
 
-static void close_runtime(void)
+static mpool_closed_params_t close_runtime(void)
 {
     mpool_registry_close();
-    mpool_params_close();
+    return mpool_params_close();
 }
 
 static mpool_status_t open_runtime(void)
@@ -83,7 +83,7 @@ mpool_status_t mpool_init(void)
         return status;
     mpool_runtime_lock();
     if (init_count == 0 && (status = open_runtime()) != MPOOL_OK)
-        close_runtime();
+        mpool_params_free(close_runtime());
     else
         init_count++;
     mpool_runtime_unlock();
@@ -96,8 +96,9 @@ mpool_status_t mpool_finalize(void)
     if (status != MPOOL_OK)
         return status;
     if (--init_count == 0) {
-        close_runtime();
+        mpool_closed_params_t params = close_runtime();
         mpool_pools_close();
+        mpool_params_free(params);
     }
     /* Another runtime may have started while the pools closed. */
     if (init_count == 0)

@@ -5,42 +5,47 @@
 
 #include <pthread.h>
 
-static _Atomic(const mpool_fork_hooks_t *) layers[MPOOL_LAYER_COUNT];
-/* The layers that the forking thread locked; one may be added while it does. */
-static MPOOL_THREAD_LOCAL unsigned locked_layers;
+static const mpool_fork_hooks_t *layers[MPOOL_LAYER_COUNT];
+/* The last lock of all, held across a fork: a layer added then could have its locks taken unseen.
+ */
+static pthread_mutex_t adding_lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_uint added; /* a bit for each layer */
 
 static pthread_once_t install_once = PTHREAD_ONCE_INIT;
 static atomic_bool installed;
 
-static void lock_all(void)
+static void unlock_layers(unsigned locked, bool in_child)
 {
-    locked_layers = 0;
-    for (unsigned layer = 0; layer < MPOOL_LAYER_COUNT; layer++) {
-        const mpool_fork_hooks_t *hooks = MPOOL_ACQUIRE(layers[layer]);
-        if (hooks) {
-            hooks->lock();
-            locked_layers |= 1U << layer;
-        }
+    pthread_mutex_unlock(&adding_lock);
+    for (unsigned layer = MPOOL_LAYER_COUNT; layer-- > 0;) {
+        if (locked >> layer & 1)
+            layers[layer]->unlock(in_child);
     }
 }
 
-static void unlock_all(bool in_child)
+static void lock_all(void)
 {
-    for (unsigned layer = MPOOL_LAYER_COUNT; layer-- > 0;) {
-        const mpool_fork_hooks_t *hooks = MPOOL_ACQUIRE(layers[layer]);
-        if (locked_layers >> layer & 1)
-            hooks->unlock(in_child);
+    for (;;) {
+        unsigned locked = added;
+        for (unsigned layer = 0; layer < MPOOL_LAYER_COUNT; layer++) {
+            if (locked >> layer & 1)
+                layers[layer]->lock();
+        }
+        pthread_mutex_lock(&adding_lock);
+        if (added == locked)
+            return;
+        unlock_layers(locked, false);
     }
 }
 
 static void unlock_in_parent(void)
 {
-    unlock_all(false);
+    unlock_layers(added, false);
 }
 
 static void unlock_in_child(void)
 {
-    unlock_all(true);
+    unlock_layers(added, true);
 }
 
 static void install(void)
@@ -50,6 +55,8 @@ static void install(void)
 
 mpool_status_t mpool_fork_watch(mpool_layer_t layer, const mpool_fork_hooks_t *hooks)
 {
+    if (added >> layer & 1)
+        return MPOOL_OK;
     pthread_once(&install_once, install);
     if (!installed) {
         static pthread_mutex_t retry_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -60,6 +67,10 @@ mpool_status_t mpool_fork_watch(mpool_layer_t layer, const mpool_fork_hooks_t *h
     }
     if (!installed)
         return MPOOL_FAIL_METADATA();
-    MPOOL_RELEASE(layers[layer], hooks);
+    pthread_mutex_lock(&adding_lock);
+    if (!layers[layer])
+        layers[layer] = hooks;
+    added |= 1U << layer;
+    pthread_mutex_unlock(&adding_lock);
     return MPOOL_OK;
 }
