@@ -16,7 +16,8 @@ EXTRA_libmpool_la_DEPENDENCIES = src/libmpool.map
 EXTRA_DIST += src/libmpool.map
 
 nodist_libmpool_la_SOURCES = src/base/builtin.c
-libmpool_la_SOURCES = src/util/compiler.h src/util/error.c src/util/error.h src/util/fork.c \
+libmpool_la_SOURCES = src/util/callout.c src/util/callout.h src/util/compiler.h \
+    src/util/error.c src/util/error.h src/util/fork.c \
     src/util/fork.h src/util/library.c src/util/library.h src/util/list.h src/util/log.c \
     src/util/log.h src/util/number.c src/util/number.h src/util/os.c src/util/os.h \
     src/util/radix.c src/util/radix.h \

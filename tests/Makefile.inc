@@ -34,7 +34,7 @@ tests_libsupport_la_LIBADD = $(CHECK_LIBS)
 
 UNIT_TESTS += tests/conformance tests/shadow tests/params tests/selection tests/pools tests/heap \
     tests/placement tests/pmem tests/rcache tests/attachments tests/fake tests/stress tests/limits \
-    tests/misuse tests/first_and_last tests/fault_suite
+    tests/misuse tests/reentry tests/first_and_last tests/fault_suite
 tests_fault_suite_SOURCES = tests/faults/scenarios.c tests/faults/inject.c tests/faults/inject.h
 tests_fault_suite_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(HWLOC_CPPFLAGS) $(UCX_CPPFLAGS)
 tests_fault_suite_LDADD = $(LDADD)

@@ -99,6 +99,18 @@ TEST(a_child_may_not_use_a_registered_pool)
     require_in_child(leaves_the_parents_pins, attach(0));
 }
 
+TEST(a_pool_inside_a_registered_one_cannot_fork_either)
+{
+    mpool_t *guest = NULL;
+    pool = new_pool(NULL);
+    mpool_options_t options = {sizeof options, .base = must_alloc(pool, MIB), .size = MIB};
+    OK(mpool_create(NULL, &options, &guest));
+    mpool_attachment_t *attachment = attach(0);
+    EQUAL(mpool_capabilities(guest) & MPOOL_CAN_FORK, 0);
+    OK(mpool_detach(attachment));
+    EQUAL(mpool_capabilities(guest) & MPOOL_CAN_FORK, MPOOL_CAN_FORK);
+}
+
 static mpool_attachment_t *steady;
 
 static void *allocate_or_attach(void *index)

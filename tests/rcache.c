@@ -202,6 +202,48 @@ TEST(a_get_waits_for_what_another_thread_is_unpinning)
     finish();
 }
 
+static _Thread_local bool is_the_getter, is_the_bystander;
+static atomic_int attempts;
+
+/* The first unpin outlasts many attempts to pin, and another ends during each of those. */
+static void unpin_something_else(void)
+{
+    if (is_the_bystander)
+        return;
+    if (!is_the_getter) {
+        unpinning = true;
+        while (attempts < 40)
+            sched_yield();
+        return;
+    }
+    is_the_bystander = true;
+    key_of_page(5);
+    OK(mpool_rcache_invalidate(cache, memory + 5 * PAGE, PAGE));
+    is_the_bystander = false;
+    attempts++;
+}
+
+static void *unpin_much_or_get_much(void *gets)
+{
+    is_the_getter = gets;
+    if (!gets)
+        return (void *)(intptr_t)mpool_rcache_invalidate(cache, memory, PAGE);
+    while (!unpinning)
+        sched_yield();
+    mpool_rcache_put(cache, hold(memory + 2 * PAGE, 2 * PAGE, 0));
+    return NULL;
+}
+
+TEST(other_unpins_do_not_end_the_wait_for_a_slow_one)
+{
+    start("monitor=manual", 6);
+    ledger.byte_limit = 3 * PAGE;
+    mpool_rcache_put(cache, hold(memory, 2 * PAGE, 0));
+    ledger.meanwhile = unpin_something_else;
+    run_threads(2, unpin_much_or_get_much);
+    finish();
+}
+
 TEST(pages_that_a_trim_discards_are_invalidated)
 {
     start("monitor=manual", 1);

@@ -1,5 +1,6 @@
 #include "base/listeners.h"
 
+#include "util/callout.h"
 #include "util/error.h"
 #include "util/os.h"
 
@@ -118,8 +119,11 @@ void mpool_listeners_notify(mpool_listeners_t *set, void *base, size_t size)
         if (listener->state == ACTIVE) {
             call_t call = {listener, current_call};
             mpool_release_fn fn = listener->fn;
+            mpool_callout_t callout;
             current_call = &call;
+            mpool_callout_begin(&callout, NULL, 0);
             fn(base, size, listener->arg);
+            mpool_callout_end(&callout);
             current_call = call.outer;
         }
         listener->running--;

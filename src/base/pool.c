@@ -2,20 +2,7 @@
 #include "base/pool.h"
 
 #include "base/audit.h"
-#include "util/os.h"
 #include "util/sized.h"
-
-#define CALLBACK_PATIENCE_MS 250
-
-MPOOL_THREAD_LOCAL unsigned mpool_calls_out;
-
-void mpool_await_transit(const atomic_uint *in_transit, uint64_t *deadline)
-{
-    if (*deadline == 0)
-        *deadline = mpool_calls_out ? mpool_os_milliseconds() + CALLBACK_PATIENCE_MS : UINT64_MAX;
-    for (unsigned rounds = 0; *in_transit && mpool_os_milliseconds() < *deadline;)
-        mpool_os_back_off(&rounds);
-}
 
 static mpool_stats_t backend_stats(const mpool_backend_t *backend)
 {

@@ -76,15 +76,6 @@ struct mpool {
 /* NULL until it is first needed. */
 extern MPOOL_HIDDEN _Atomic(mpool_t *) mpool_default_pool;
 
-/* How deep this thread is in calls that the mapping or unmapping of a segment may wait for. */
-extern MPOOL_HIDDEN MPOOL_THREAD_LOCAL unsigned mpool_calls_out;
-
-/*
- * Waits until no thread has memory in transit. Those may be waiting for a thread that is inside
- * such a call, so that one gives up at `*deadline`, which starts at 0 and lasts for one request.
- */
-void mpool_await_transit(const atomic_uint *in_transit, uint64_t *deadline);
-
 /* Turns NULL into the default pool, and fails unless the pool is open (or retired, if allowed). */
 mpool_status_t mpool_pool_resolve(mpool_t **pool, bool retired_too);
 
@@ -93,10 +84,13 @@ static inline mpool_backend_t *mpool_pool_backend(mpool_t *pool, const mpool_mod
     return module == pool->fallback.module ? &pool->fallback : &pool->primary;
 }
 
-/* Registered pages are not ordinary ones. */
+/* Registered pages are not ordinary ones, for the pools that lie in them either. */
 static inline unsigned mpool_pool_capabilities(const mpool_t *pool)
 {
-    return pool->primary.ops.capabilities & ~(pool->observer ? MPOOL_CAN_FORK : 0);
+    const mpool_t *registered = pool;
+    while (registered && !registered->observer)
+        registered = registered->host.pool;
+    return pool->primary.ops.capabilities & ~(registered ? MPOOL_CAN_FORK : 0);
 }
 
 mpool_status_t mpool_pool_claim(const mpool_owner_t *owner);

@@ -4,6 +4,7 @@
 #include "heap/gaps.h"
 #include "heap/segment.h"
 #include "heap/threads.h"
+#include "util/callout.h"
 #include "util/error.h"
 #include "util/number.h"
 
@@ -89,13 +90,12 @@ static mpool_status_t reclaim_and_take(order_t *order)
     mpool_heap_t *heap = order->arena->heap;
     mpool_status_t status = MPOOL_ERR_NO_MEMORY;
     uint64_t changes_seen = 0;
-    uint64_t deadline = 0;
     const mpool_cut_t usual = order->cut;
     const mpool_cut_t tight = mpool_cut_for(order->size, order->align, true);
     for (unsigned round = 0; round < MOST_RECLAIMS && status == MPOOL_ERR_NO_MEMORY; round++) {
-        mpool_await_transit(&heap->in_transit, &deadline);
+        mpool_await_others(&heap->in_transit);
         bool changed = mpool_heap_lock_and_reclaim(heap) || heap->segment_changes != changes_seen ||
-                       heap->idle_bytes || heap->in_transit || round == 0;
+                       heap->idle_bytes || mpool_others_in_transit(&heap->in_transit) || round == 0;
         changes_seen = heap->segment_changes;
         order->cut = mpool_central_has_slab(order->arena, &usual) ? usual : tight;
         order->taken = mpool_cache_refill(NULL, order->arena, &order->cut, &order->block);

@@ -1,6 +1,7 @@
 #include "heap/gaps.h"
 
 #include "heap/segment.h"
+#include "util/callout.h"
 
 #define GAPS_AT_ONCE 64
 
@@ -79,8 +80,11 @@ bool mpool_gaps_punch(mpool_heap_t *heap)
         pthread_mutex_lock(&heap->lock);
         count = heap->pool->observer ? 0 : seize_gaps(heap, gaps);
         pthread_mutex_unlock(&heap->lock);
-        for (size_t i = 0; i < count; i++)
+        mpool_callout_t callout;
+        mpool_callout_begin(&callout, &heap->in_transit, (unsigned)count);
+        for (size_t i = 0; i < count; i++, callout.carried--)
             mpool_segment_punch(gaps[i].segment, gaps[i].base, gaps[i].size);
+        mpool_callout_end(&callout);
         pthread_mutex_lock(&heap->lock);
         for (size_t i = 0; i < count; i++)
             mpool_segment_unuse(gaps[i].segment, gaps[i].size);

@@ -8,6 +8,7 @@
 #include "heap/page_map.h"
 #include "heap/segment.h"
 #include "heap/threads.h"
+#include "util/callout.h"
 #include "util/error.h"
 #include "util/os.h"
 #include "util/sized.h"
@@ -167,7 +168,7 @@ static void heap_finalize(mpool_module_t *module)
 {
     mpool_heap_t *heap = mpool_heap_of(module);
     mpool_threads_remove_heap(heap);
-    mpool_await_transit(&heap->in_transit, &(uint64_t){UINT64_MAX}); /* of threads that exit */
+    mpool_await_all(&heap->in_transit); /* of threads that exit */
     pthread_mutex_lock(&heap->lock);
     mpool_depots_empty(heap);
     MPOOL_LIST_EACH (at, &heap->busy) {

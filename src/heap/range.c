@@ -5,6 +5,7 @@
 #include "base/pool.h"
 #include "heap/alloc.h"
 #include "shadow/shadow_internal.h"
+#include "util/callout.h"
 #include "util/error.h"
 #include "util/fork.h"
 #include "util/os.h"
@@ -262,7 +263,7 @@ static void range_finalize(mpool_module_t *module)
     pthread_mutex_lock(&ranges_lock);
     mpool_list_remove(&heap->link);
     pthread_mutex_unlock(&ranges_lock);
-    mpool_await_transit(&heap->unclaiming, &(uint64_t){UINT64_MAX});
+    mpool_await_all(&heap->unclaiming);
     unclaim_once(heap);
     if (heap->range.close)
         heap->range.close(heap->range.arg);

@@ -3,6 +3,7 @@
 #include "base/audit.h"
 #include "heap/depot.h"
 #include "heap/page_map.h"
+#include "util/callout.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/number.h"
@@ -106,9 +107,10 @@ mpool_status_t mpool_segment_map(mpool_arena_t *arena, const mpool_cut_t *cut,
                                                    .align = align,
                                                    .domain = (unsigned)(arena - heap->arenas)},
                                        .arena = arena};
-        mpool_calls_out++;
+        mpool_callout_t callout;
+        mpool_callout_begin(&callout, &heap->in_transit, 1);
         status = map_and_claim(heap, made);
-        mpool_calls_out--;
+        mpool_callout_end(&callout);
         if (status != MPOOL_OK)
             uncommit(heap, size, false);
     }
@@ -131,29 +133,31 @@ void mpool_segment_punch(mpool_heap_segment_t *segment, void *base, size_t size)
     if (heap->pool->audit)
         mpool_trace_punch(heap->pool->audit->trace, segment->mapping.base,
                           (uintptr_t)base - (uintptr_t)segment->mapping.base, size);
-    mpool_calls_out++;
     mpool_listeners_notify(&heap->pool->listeners, base, size);
     mpool_listeners_notify(&mpool_process_listeners, base, size);
     heap->source.punch(heap->source.arg, &segment->mapping, base, size);
-    mpool_calls_out--;
     uncommit(heap, size, true);
 }
 
 void mpool_segments_unmap(mpool_heap_t *heap, mpool_list_t *segments)
 {
+    mpool_callout_t callout;
+    mpool_callout_begin(&callout, &heap->in_transit, 0);
+    MPOOL_LIST_EACH (at, segments)
+        callout.carried++;
     MPOOL_LIST_EACH (at, segments) {
         mpool_heap_segment_t *segment = mpool_segment_of(at);
         size_t size = segment->mapping.size - segment->punched;
         mpool_log(MPOOL_LOG_SEGMENTS, "%s pool unmaps %s at %p", heap->pool->component,
                   mpool_format_size(size).text, segment->mapping.base);
-        mpool_calls_out++;
         mpool_unclaim(heap->pool, segment->mapping.base);
         heap->source.unmap(heap->source.arg, &segment->mapping);
-        mpool_calls_out--;
         heap->pool->punched -= segment->punched;
         free(segment);
+        callout.carried--;
         uncommit(heap, size, true);
     }
+    mpool_callout_end(&callout);
 }
 
 /* Mapping again what went back within the last second shows that it should have been kept. */

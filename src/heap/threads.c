@@ -2,6 +2,7 @@
 
 #include "heap/depot.h"
 #include "heap/segment.h"
+#include "util/callout.h"
 #include "util/error.h"
 #include "util/fork.h"
 #include "util/log.h"
@@ -59,7 +60,10 @@ static void on_thread_exit(void *unused)
         heap->out_at_refill = UINT64_MAX;
         mpool_cache_empty(cache);
         mpool_cache_destroy(cache);
+        mpool_callout_t callout;
+        mpool_callout_begin(&callout, &heap->in_transit, 1);
         mpool_heap_settle_and_unlock(heap, false);
+        mpool_callout_end(&callout);
         heap->in_transit--;
         pthread_mutex_lock(&threads_lock);
     }

@@ -1,6 +1,7 @@
 #include "mpool_gpu/pending.h"
 
 #include "base/block.h"
+#include "util/callout.h"
 #include "util/error.h"
 #include "util/os.h"
 
@@ -223,7 +224,10 @@ static bool collect_oldest(mpool_pending_t *pending, CUevent *unfinished)
     }
     pthread_mutex_unlock(&pending->lock);
     if (block) {
+        mpool_callout_t callout;
+        mpool_callout_begin(&callout, &pending->in_transit, 1);
         pending->heap->free(pending->heap, block);
+        mpool_callout_end(&callout);
         pending->collected++;
         pending->in_transit--;
     }

@@ -2,6 +2,7 @@
 
 #include "base/block.h"
 #include "base/pool.h"
+#include "util/callout.h"
 #include "util/error.h"
 
 #include <stdlib.h>
@@ -22,7 +23,6 @@ static mpool_status_t obtain(mpool_gpu_pool_t *gpu, void *block, size_t size, si
     mpool_saved_error_t saved;
     mpool_error_save(&saved);
     mpool_pending_collect(&gpu->pending);
-    uint64_t deadline = 0;
     for (unsigned round = 0;; round++) {
         uint64_t collected = gpu->pending.collected;
         mpool_status_t status = block ? heap->realloc(heap, block, size, result)
@@ -32,7 +32,7 @@ static mpool_status_t obtain(mpool_gpu_pool_t *gpu, void *block, size_t size, si
         if (status != MPOOL_ERR_NO_MEMORY || round == MOST_WAITS)
             return status;
         mpool_pending_wait(&gpu->pending);
-        mpool_await_transit(&gpu->pending.in_transit, &deadline);
+        mpool_await_others(&gpu->pending.in_transit);
         if (gpu->pending.collected == collected)
             return status;
     }

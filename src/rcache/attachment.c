@@ -34,13 +34,11 @@ static void lock(void)
 {
     if (lock_depth++ == 0)
         pthread_mutex_lock(&mutex);
-    mpool_calls_out++;
 }
 
 static void unlock(bool in_child)
 {
     (void)in_child;
-    mpool_calls_out--;
     if (--lock_depth == 0)
         pthread_mutex_unlock(&mutex);
 }
@@ -100,7 +98,7 @@ static void unpin(mpool_attachment_t *attachment, pinned_t *pinned)
 {
     paint(attachment, pinned, NULL);
     size_t size = atomic_exchange(&pinned->size, 0);
-    attachment->registrar.unpin(attachment->registrar.arg, pinned->base, size, pinned->key);
+    mpool_registrar_unpin(&attachment->registrar, pinned->base, size, pinned->key);
     pinned->next_spare = attachment->spare;
     attachment->spare = pinned;
 }

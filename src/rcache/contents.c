@@ -1,5 +1,6 @@
 /* Regions leaving the cache: by invalidation, by eviction, and at last through `unpin`. */
 #include "rcache/cache.h"
+#include "rcache/registrar.h"
 
 void mpool_rcache_paint(mpool_rcache_t *cache, const mpool_region_t *region, mpool_region_t *value)
 {
@@ -83,11 +84,10 @@ void mpool_rcache_unlock(mpool_rcache_t *cache)
     pthread_mutex_unlock(&cache->lock);
     if (!first)
         return;
-    const mpool_registrar_t *registrar = &cache->registrar;
     for (const mpool_region_t *region = first; region; region = region->next) {
         if (region->pinned)
-            registrar->unpin(registrar->arg, (void *)region->start, region->end - region->start,
-                             region->key);
+            mpool_registrar_unpin(&cache->registrar, (void *)region->start,
+                                  region->end - region->start, region->key);
     }
     cache->unpins_ended++;
     pthread_mutex_lock(&cache->lock);

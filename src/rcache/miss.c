@@ -5,8 +5,7 @@
 #include "util/error.h"
 #include "util/os.h"
 
-/* Bounds on waiting for other threads' `unpin`, which may itself be waiting for this thread. */
-#define MOST_WAITS 16
+/* Another thread's `unpin` may itself be waiting for this thread. */
 #define LONGEST_WAIT_MS 1000
 
 typedef struct {
@@ -86,17 +85,21 @@ static bool evict_bytes(mpool_rcache_t *cache, size_t size)
 }
 
 /* What another thread has evicted stays pinned until its `unpin` returns. */
-static bool others_made_room(mpool_rcache_t *cache, unsigned long ended_before)
+static bool others_made_room(mpool_rcache_t *cache, unsigned long ended_before, uint64_t *deadline)
 {
-    uint64_t deadline = mpool_os_milliseconds() + LONGEST_WAIT_MS;
-    for (unsigned rounds = 0; cache->unpins_begun != ended_before &&
-                              cache->unpins_ended == ended_before &&
-                              mpool_os_milliseconds() < deadline;)
-        mpool_os_back_off(&rounds);
-    return cache->unpins_ended != ended_before;
+    if (*deadline == 0)
+        *deadline = mpool_os_milliseconds() + LONGEST_WAIT_MS;
+    for (unsigned rounds = 0;
+         cache->unpins_begun != ended_before && mpool_os_milliseconds() < *deadline;
+         mpool_os_back_off(&rounds)) {
+        if (cache->unpins_ended != ended_before)
+            return true;
+    }
+    return false;
 }
 
-static mpool_status_t pin(mpool_rcache_t *cache, mpool_region_t *region, bool will_be_kept)
+static mpool_status_t pin(mpool_rcache_t *cache, mpool_region_t *region, bool will_be_kept,
+                          uint64_t *deadline)
 {
     size_t size = region->end - region->start;
     if (will_be_kept) {
@@ -104,13 +107,13 @@ static mpool_status_t pin(mpool_rcache_t *cache, mpool_region_t *region, bool wi
         make_room(cache, size);
         mpool_rcache_unlock(cache);
     }
-    for (unsigned waits = 0;;) {
+    for (;;) {
         unsigned long ended = cache->unpins_ended;
         mpool_status_t status = mpool_registrar_pin(&cache->registrar, (void *)region->start, size,
                                                     region->access, &region->key);
         if (status != MPOOL_ERR_NO_MEMORY)
             return status;
-        if (!evict_bytes(cache, size) && (waits++ == MOST_WAITS || !others_made_room(cache, ended)))
+        if (!evict_bytes(cache, size) && !others_made_room(cache, ended, deadline))
             return status;
     }
 }
@@ -142,6 +145,7 @@ mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uin
 {
     mpool_saved_error_t saved;
     mpool_error_save(&saved);
+    uint64_t deadline = 0;
     /* A merged region may fail where the request alone would not: its neighbour is read-only. */
     for (bool merge = true;; merge = false) {
         mpool_region_t *made = open_region(cache, (extent_t){start, end, access}, merge, shard);
@@ -150,7 +154,7 @@ mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uin
         bool merged = made->start != start || made->end != end || made->access != access;
         mpool_monitor_t *monitor = cache->monitor;
         bool watched = watch(monitor, made);
-        mpool_status_t status = pin(cache, made, watched);
+        mpool_status_t status = pin(cache, made, watched, &deadline);
         close_region(cache, made, status == MPOOL_OK, watched ? monitor : NULL, shard);
         if (status == MPOOL_OK) {
             mpool_error_restore(&saved);

@@ -1,5 +1,6 @@
 #include "rcache/registrar.h"
 
+#include "util/callout.h"
 #include "util/error.h"
 #include "util/number.h"
 #include "util/sized.h"
@@ -18,10 +19,21 @@ mpool_status_t mpool_registrar_pin(const mpool_registrar_t *registrar, void *bas
                                    unsigned access, void **key)
 {
     mpool_error_clear();
+    mpool_callout_t callout;
+    mpool_callout_begin(&callout, NULL, 0);
     mpool_status_t status = registrar->pin(registrar->arg, base, size, access, key);
+    mpool_callout_end(&callout);
     if (mpool_error_adopt(status, "the registrar") != MPOOL_OK)
         mpool_set_error(status, "can't pin %s at %p: %s%s", mpool_format_size(size).text, base,
                         mpool_last_error(),
                         status == MPOOL_ERR_NO_MEMORY ? "; see `ulimit -l`" : "");
     return status;
+}
+
+void mpool_registrar_unpin(const mpool_registrar_t *registrar, void *base, size_t size, void *key)
+{
+    mpool_callout_t callout;
+    mpool_callout_begin(&callout, NULL, 0);
+    registrar->unpin(registrar->arg, base, size, key);
+    mpool_callout_end(&callout);
 }
