@@ -87,10 +87,10 @@ static inline mpool_backend_t *mpool_pool_backend(mpool_t *pool, const mpool_mod
 /* Registered pages are not ordinary ones, for the pools that lie in them either. */
 static inline unsigned mpool_pool_capabilities(const mpool_t *pool)
 {
-    const mpool_t *registered = pool;
-    while (registered && !registered->observer)
-        registered = registered->host.pool;
-    return pool->primary.ops.capabilities & ~(registered ? MPOOL_CAN_FORK : 0);
+    unsigned capabilities = pool->primary.ops.capabilities;
+    while (!pool->observer && pool->host.pool)
+        pool = pool->host.pool;
+    return capabilities & ~(pool->observer ? MPOOL_CAN_FORK : 0);
 }
 
 mpool_status_t mpool_pool_claim(const mpool_owner_t *owner);

@@ -1,6 +1,6 @@
 /*
- * Calls into the user's code, which may come back to allocate. A thread that finds a pool full waits
- * for its memory in transit, but that may be its own, or a thread's that waits for this callback.
+ * Calls into the user's code, which may come back to allocate. A thread that finds a pool full
+ * waits for its memory in transit, but that may be its own, or a thread's that waits for this call.
  */
 #ifndef MPOOL_UTIL_CALLOUT_H
 #define MPOOL_UTIL_CALLOUT_H
