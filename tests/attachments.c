@@ -169,8 +169,7 @@ static void release_slowly(void *base, size_t size, void *arg)
 {
     (void)base, (void)size, (void)arg;
     releasing = true;
-    while (!pinning)
-        sched_yield();
+    await(&pinning);
     usleep(5000);
 }
 

@@ -4,7 +4,6 @@
 #include <malloc.h>
 #include <mpool/heap.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <unistd.h>
 
@@ -17,8 +16,7 @@ static mpool_status_t map(void *arg, mpool_segment_t *segment)
 {
     (void)arg;
     mapping = true;
-    while (!may_map)
-        sched_yield();
+    await(&may_map);
     EQUAL(segment->size, sizeof memory);
     segment->base = memory;
     return MPOOL_OK;
@@ -76,8 +74,7 @@ TEST(a_lock_that_is_new_during_a_fork_waits_for_its_end)
     EQUAL(pthread_atfork(offer_the_first_claim, NULL, NULL), 0);
     mpool_t *pool = pool_of_mine();
     EQUAL(pthread_create(&thread, NULL, allocate, pool), 0);
-    while (!mapping)
-        sched_yield();
+    await(&mapping);
     require_in_child(can_allocate, NULL);
     pthread_join(thread, NULL);
     REQUIRE(mpool_find(memory) == pool);

@@ -186,8 +186,7 @@ static void *unpin_slowly_or_get(void *gets)
 {
     if (!gets)
         return (void *)(intptr_t)mpool_rcache_invalidate(cache, memory, PAGE);
-    while (!unpinning)
-        sched_yield();
+    await(&unpinning);
     EQUAL(key_of_page(1), 2);
     return NULL;
 }
@@ -228,8 +227,7 @@ static void *unpin_much_or_get_much(void *gets)
     is_the_getter = gets;
     if (!gets)
         return (void *)(intptr_t)mpool_rcache_invalidate(cache, memory, PAGE);
-    while (!unpinning)
-        sched_yield();
+    await(&unpinning);
     mpool_rcache_put(cache, hold(memory + 2 * PAGE, 2 * PAGE, 0));
     return NULL;
 }

@@ -3,7 +3,6 @@
 #include "support/ledger.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <unistd.h>
 
 static mpool_t *full, *other;
@@ -16,12 +15,6 @@ static mpool_t *idle_at_its_limit(mpool_release_fn on_release)
     OK(mpool_free(pool, must_alloc(pool, MIB)));
     OK(mpool_on_release(pool, on_release, NULL));
     return pool;
-}
-
-static void await(const atomic_bool *flag)
-{
-    while (!*flag)
-        sched_yield();
 }
 
 static void wait_for_the_callback(void *base, size_t size, void *arg)

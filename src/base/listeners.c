@@ -21,14 +21,6 @@ typedef struct mpool_listener {
     _Atomic(void *) arg;
 } listener_t;
 
-/* The calls that this thread is inside, so that a callback can remove itself. */
-typedef struct call {
-    const listener_t *listener;
-    const struct call *outer;
-} call_t;
-
-static MPOOL_THREAD_LOCAL const call_t *current_call;
-
 mpool_listeners_t mpool_process_listeners;
 
 static bool seize(listener_t *listener, int from)
@@ -57,12 +49,10 @@ mpool_status_t mpool_listeners_add(mpool_listeners_t *set, mpool_release_fn fn, 
     return MPOOL_OK;
 }
 
+/* The calls that this thread is inside, so that a callback can remove itself. */
 static unsigned own_calls(const listener_t *listener)
 {
-    unsigned count = 0;
-    for (const call_t *call = current_call; call; call = call->outer)
-        count += call->listener == listener;
-    return count;
+    return mpool_callout_share(&listener->running);
 }
 
 static bool retire(listener_t *listener)
@@ -117,14 +107,11 @@ void mpool_listeners_notify(mpool_listeners_t *set, void *base, size_t size)
             continue;
         listener->running++;
         if (listener->state == ACTIVE) {
-            call_t call = {listener, current_call};
             mpool_release_fn fn = listener->fn;
             mpool_callout_t callout;
-            current_call = &call;
-            mpool_callout_begin(&callout, NULL, 0);
+            mpool_callout_begin(&callout, &listener->running, 1);
             fn(base, size, listener->arg);
             mpool_callout_end(&callout);
-            current_call = call.outer;
         }
         listener->running--;
     }

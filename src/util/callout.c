@@ -7,9 +7,9 @@
 
 static MPOOL_THREAD_LOCAL mpool_callout_t *innermost;
 
-void mpool_callout_begin(mpool_callout_t *callout, const atomic_uint *in_transit, unsigned carried)
+void mpool_callout_begin(mpool_callout_t *callout, const atomic_uint *counter, unsigned carried)
 {
-    *callout = (mpool_callout_t){.in_transit = in_transit, .carried = carried, .outer = innermost};
+    *callout = (mpool_callout_t){.counter = counter, .carried = carried, .outer = innermost};
     innermost = callout;
 }
 
@@ -18,12 +18,17 @@ void mpool_callout_end(const mpool_callout_t *callout)
     innermost = callout->outer;
 }
 
-bool mpool_others_in_transit(const atomic_uint *in_transit)
+unsigned mpool_callout_share(const atomic_uint *counter)
 {
     unsigned own = 0;
     for (const mpool_callout_t *callout = innermost; callout; callout = callout->outer)
-        own += callout->in_transit == in_transit ? callout->carried : 0;
-    return *in_transit > own;
+        own += callout->counter == counter ? callout->carried : 0;
+    return own;
+}
+
+bool mpool_others_in_transit(const atomic_uint *in_transit)
+{
+    return *in_transit > mpool_callout_share(in_transit);
 }
 
 void mpool_await_others(const atomic_uint *in_transit)

@@ -10,15 +10,17 @@
 #include <stdint.h>
 
 typedef struct mpool_callout {
-    const atomic_uint *in_transit; /* a counter, or NULL */
-    unsigned carried;              /* this call's share of it */
+    const atomic_uint *counter; /* of memory in transit or of running calls; or NULL */
+    unsigned carried;           /* this call's share of it */
     uint64_t waited_ms;
     struct mpool_callout *outer;
 } mpool_callout_t;
 
-void mpool_callout_begin(mpool_callout_t *callout, const atomic_uint *in_transit, unsigned carried);
+void mpool_callout_begin(mpool_callout_t *callout, const atomic_uint *counter, unsigned carried);
 void mpool_callout_end(const mpool_callout_t *callout);
 
+/* How much of the counter this thread's callouts carry. */
+unsigned mpool_callout_share(const atomic_uint *counter);
 bool mpool_others_in_transit(const atomic_uint *in_transit);
 
 /* All the waits inside one callout share a limit; outside, there is none. */

@@ -6,8 +6,7 @@
 #include <pthread.h>
 
 static const mpool_fork_hooks_t *layers[MPOOL_LAYER_COUNT];
-/* The last lock of all, held across a fork: a layer added then could have its locks taken unseen.
- */
+/* The last lock of all. A fork holds it, or a layer added meanwhile could be locked unseen. */
 static pthread_mutex_t adding_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_uint added; /* a bit for each layer */
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <sys/mman.h>
@@ -189,6 +190,12 @@ void require_in_child(bool (*body)(void *arg), void *arg)
     int status = -1;
     EQUAL(waitpid(child, &status, 0), child);
     EQUAL(status, 0);
+}
+
+void await(const atomic_bool *flag)
+{
+    while (!*flag)
+        sched_yield();
 }
 
 void run_threads(int count, void *(*body)(void *index))

@@ -8,6 +8,7 @@
 #include "config.h"
 
 #include <mpool/mpool.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -101,6 +102,7 @@ _Noreturn void leave_child(int status);
 /* Runs `body` in a forked child, and requires that it returns true. */
 void require_in_child(bool (*body)(void *arg), void *arg);
 void run_threads(int count, void *(*body)(void *index));
+void await(const atomic_bool *flag);
 
 static inline uint64_t next_random(uint64_t *state)
 {
