@@ -149,8 +149,8 @@ static void allocate_from_the_small_pool(void)
 
 static void *attach_or_grow(void *grows)
 {
-    while (grows && !pinning)
-        sched_yield();
+    if (grows)
+        await(&pinning);
     return grows ? must_alloc(small, MIB) : attach(1);
 }
 
@@ -181,8 +181,8 @@ static void take_what_is_being_released(void)
 
 static void *attach_or_trim(void *trims)
 {
-    while (!trims && !releasing)
-        sched_yield();
+    if (!trims)
+        await(&releasing);
     return trims ? (void *)(intptr_t)mpool_trim(small) : attach(1);
 }
 

@@ -1,9 +1,9 @@
 #include "util/fork.h"
 
-#include "util/compiler.h"
 #include "util/error.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 static const mpool_fork_hooks_t *layers[MPOOL_LAYER_COUNT];
 /* The last lock of all. A fork holds it, or a layer added meanwhile could be locked unseen. */
