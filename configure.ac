@@ -35,6 +35,11 @@ AC_ARG_ENABLE([sanitizer], [AS_HELP_STRING([--enable-sanitizer=LIST],
 AS_IF([test "$enable_sanitizer" != no],
     [SANITIZE="-fsanitize=$enable_sanitizer -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 AC_SUBST([SANITIZE])
+AM_CONDITIONAL([SANITIZED], [test -n "$SANITIZE"])
+AC_ARG_ENABLE([debug], [AS_HELP_STRING([--enable-debug],
+    [check invariants, and abort on a broken one (default: with a sanitizer)])],
+    [], [enable_debug=${SANITIZE:+yes}])
+AS_IF([test "$enable_debug" = yes], [AC_SUBST([DEBUG_CPPFLAGS], [-DMPOOL_DEBUG])])
 
 MPOOL_SUMMARY([system component], [yes])
 MPOOL_DEPENDENCY([memkind], [memkind component],
@@ -111,7 +116,7 @@ MPOOL_DEPENDENCY([peers], [benchmark peers UMF and VMA],
 AC_SUBST([with_peers])
 
 AC_SUBST([MPOOL_COMPONENTS], ["X(system) X(memkind) X(hwloc) X(shadow) X(gpu) X(fake)"])
-AC_CONFIG_FILES([Makefile mpool.pc src/base/builtin.c tests/config.sh])
+AC_CONFIG_FILES([Makefile mpool.pc src/init/builtin.c tests/config.sh])
 AC_OUTPUT
 
 AS_ECHO(["

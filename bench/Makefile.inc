@@ -34,7 +34,7 @@ BENCHMARKS += bench/gpu
 bench_gpu_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
 bench_gpu_LDFLAGS = $(BENCH_LINK)
 bench_gpu_LDADD = libmpool.la -lm -ldl
-EXTRA_bench_gpu_DEPENDENCIES = tests/gpu/libcuda.la
+EXTRA_bench_gpu_DEPENDENCIES = tests/mpool_gpu/libcuda.la
 endif
 
 if HAVE_UCX
@@ -80,7 +80,7 @@ EXTRA_DIST += bench/run.py bench/harness.py bench/allocation.py bench/registrati
     bench/devices.py bench/symmetric.py bench/tracing.py bench/endurance.py
 
 .PHONY: bench benchmarks
-benchmarks: all-am $(BENCHMARKS) tests/audit/workload
+benchmarks: all-am $(BENCHMARKS) tests/layer/workload
 bench: benchmarks
 	@PEERS='$(with_peers)' MPIEXEC='$(MPIEXEC)' OSHRUN='$(OSHRUN)' \
 	    python3 -B $(srcdir)/bench/run.py $(ONLY)

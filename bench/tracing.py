@@ -26,7 +26,7 @@ def trace() -> None:
             off, on = (best["ns"] for best in race({"off": job, "on": with_trace(job, path)}).values())
             row(f"churn {label}", off, on, verdict(f"{(on - off) / 2:.0f}", on - off <= 100))
 
-        with_trace(Job(["tests/audit/workload", "churn", str(RECORDS // 2)]), path).run()
+        with_trace(Job(["tests/layer/workload", "churn", str(RECORDS // 2)]), path).run()
         start = time.monotonic()
         with subprocess.Popen(["./mpool_trace", "report", path], stdout=subprocess.PIPE) as report:
             records = int(report.communicate()[0].split(b" records")[0].split()[-1])

@@ -5,85 +5,101 @@ pkginclude_HEADERS = include/mpool/component.h include/mpool/heap.h include/mpoo
     include/mpool/memory_resource.hpp
 
 # nodelete: threads that used the library run its destructors, even after dlclose().
+# now: binding a function at its first call takes kilobytes of the caller's stack.
 lib_LTLIBRARIES += libmpool.la
 libmpool_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/src -DMPOOL_SYSCONFDIR='"$(sysconfdir)"' \
-    $(MEMKIND_CPPFLAGS) $(HWLOC_CPPFLAGS) $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) $(VALGRIND_CPPFLAGS)
+    $(DEBUG_CPPFLAGS) $(MEMKIND_CPPFLAGS) $(HWLOC_CPPFLAGS) $(UCX_CPPFLAGS) $(CUDA_CPPFLAGS) $(VALGRIND_CPPFLAGS)
 libmpool_la_CFLAGS = $(STRICT) -fvisibility=hidden -fno-semantic-interposition -falign-functions=64
-libmpool_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -Wl,-z,nodelete \
+libmpool_la_LDFLAGS = $(AM_LDFLAGS) -version-info 1:0:1 -Wl,-z,nodelete,-z,now \
     -Wl,--version-script=$(srcdir)/src/libmpool.map $(MEMKIND_LDFLAGS) $(HWLOC_LDFLAGS) $(UCX_LDFLAGS)
 libmpool_la_LIBADD = -ldl $(HWLOC_LIBS)
 EXTRA_libmpool_la_DEPENDENCIES = src/libmpool.map
 EXTRA_DIST += src/libmpool.map
 
-nodist_libmpool_la_SOURCES = src/base/builtin.c
-libmpool_la_SOURCES = src/util/callout.c src/util/callout.h src/util/compiler.h \
-    src/util/error.c src/util/error.h src/util/fork.c \
-    src/util/fork.h src/util/library.c src/util/library.h src/util/list.h src/util/log.c \
-    src/util/log.h src/util/number.c src/util/number.h src/util/os.c src/util/os.h \
-    src/util/radix.c src/util/radix.h \
-    src/util/sized.c src/util/sized.h src/util/text.c src/util/text.h
+nodist_libmpool_la_SOURCES = src/init/builtin.c
+libmpool_la_SOURCES = src/bridge_mpi/params.h
+libmpool_la_SOURCES += src/util/assert.h src/util/block_errors.h src/util/compiler.h \
+    src/util/error.c src/util/error.h src/util/hash.c src/util/hash.h src/util/library.c \
+    src/util/library.h src/util/list.h src/util/lock.c src/util/lock.h src/util/log.c \
+    src/util/log.h src/util/metadata.h src/util/number.c src/util/number.h src/util/os.c \
+    src/util/os.h src/util/param.h src/util/patches.c src/util/patches.h src/util/radix.c \
+    src/util/radix.h src/util/sized.c src/util/sized.h src/util/text.c src/util/text.h \
+    src/util/turn.c src/util/turn.h src/util/ucx_loader.c src/util/ucx_loader.h src/util/wait.c \
+    src/util/wait.h
 libmpool_la_SOURCES += src/shadow/extents.c src/shadow/extents.h src/shadow/shadow.c \
     src/shadow/shadow_internal.h
-libmpool_la_SOURCES += src/audit/debugger.c src/audit/debugger.h src/audit/leaks.c \
-    src/audit/leaks.h src/audit/ledger.c src/audit/ledger.h src/audit/trace.c src/audit/trace.h \
-    src/audit/trace_file.c src/audit/trace_file.h
-libmpool_la_SOURCES += src/base/audit.c src/base/audit.h src/base/audit_block.c
-libmpool_la_SOURCES += src/base/address_map.c src/base/address_map.h src/base/backend.c \
-    src/base/backend.h src/base/block.c src/base/block.h src/base/hints.c src/base/hints.h \
-    src/base/lifecycle.c src/base/listeners.c src/base/listeners.h src/base/nesting.c \
-    src/base/nesting.h src/base/option.c src/base/option.h src/base/param_file.c \
-    src/base/params.c src/base/params.h src/base/plugin.c src/base/pool.c src/base/pool.h \
-    src/base/registry.c src/base/registry.h src/base/report.c src/base/report.h \
-    src/base/request.c src/base/request.h src/base/runtime.c src/base/runtime.h \
-    src/base/select.c src/base/select.h src/base/settings.c src/base/settings.h \
-    src/base/sysconfdir.c
+libmpool_la_SOURCES += src/param/hint_check.c src/param/hints.c src/param/hints.h \
+    src/param/option.c src/param/option.h src/param/param_file.c src/param/params.c \
+    src/param/params.h src/param/settings.c src/param/settings.h src/param/sysconfdir.c
+libmpool_la_SOURCES += src/pool/address_map.c src/pool/address_map.h src/pool/handles.c \
+    src/pool/handles.h src/pool/nesting.c src/pool/nesting.h src/pool/observers.c \
+    src/pool/observers.h src/pool/pool.c src/pool/pool.h src/pool/request.c src/pool/request.h \
+    src/pool/resize.c src/pool/resize.h
 libmpool_la_SOURCES += src/heap/alloc.c src/heap/alloc.h src/heap/cache.c src/heap/cache.h \
-    src/heap/gaps.c src/heap/gaps.h \
-    src/heap/depot.c src/heap/depot.h \
-    src/heap/central.c src/heap/central.h src/heap/fast_path.c src/heap/heap_internal.h \
-    src/heap/module.c src/heap/page_map.c src/heap/page_map.h src/heap/range.c src/heap/range.h \
-    src/heap/records.c src/heap/records.h src/heap/segment.c src/heap/segment.h \
+    src/heap/central.c src/heap/central.h src/heap/depot.c src/heap/depot.h src/heap/gaps.c \
+    src/heap/gaps.h src/heap/heap.h src/heap/heap_internal.h src/heap/module.c src/heap/page_map.c \
+    src/heap/page_map.h src/heap/range.c src/heap/records.c src/heap/records.h \
+    src/heap/retention.c src/heap/retention.h src/heap/segment.c src/heap/segment.h \
     src/heap/size_class.h src/heap/span.h src/heap/threads.c src/heap/threads.h
-libmpool_la_SOURCES += src/pages/locate.c src/pages/machine.c src/pages/machine.h \
-    src/pages/numa.c src/pages/numa.h src/pages/pages.c src/pages/pages.h \
-    src/pages/place.c src/pages/place.h
+libmpool_la_SOURCES += src/pages/locate.c src/pages/machine.c src/pages/machine.h src/pages/numa.c \
+    src/pages/numa.h src/pages/pages.c src/pages/pages.h src/pages/place.c src/pages/place.h
+libmpool_la_SOURCES += src/layer/adapter.c src/layer/adapter.h src/layer/audit/audit.c \
+    src/layer/audit/audit.h src/layer/audit/blocks.c src/layer/audit/blocks.h \
+    src/layer/audit/debugger.c src/layer/audit/debugger.h src/layer/audit/leaks.c \
+    src/layer/audit/leaks.h src/layer/audit/ledger.c src/layer/audit/ledger.h \
+    src/layer/audit/trace.c src/layer/audit/trace.h src/layer/audit/trace_file.c \
+    src/layer/audit/trace_file.h src/layer/layer.c src/layer/layer.h src/layer/tiers.c \
+    src/layer/tiers.h
+libmpool_la_SOURCES += src/base/block.c src/base/block.h src/base/calls.c src/base/fallback.c \
+    src/base/fallback.h src/base/fast_path.c src/base/info.c src/base/lifecycle.c \
+    src/base/plugin.c src/base/registry.c src/base/registry.h src/base/report.c src/base/report.h \
+    src/base/runtime.c src/base/runtime.h src/base/select.c src/base/select.h src/base/selection.c \
+    src/base/selection.h src/base/stack.c src/base/stack.h
+libmpool_la_SOURCES += src/monitor/module.c src/monitor/monitor.c src/monitor/monitor.h \
+    src/monitor/userfaultfd.c
+libmpool_la_SOURCES += src/rcache/cache.c src/rcache/cache.h src/rcache/contents.c \
+    src/rcache/hit.c src/rcache/miss.c src/rcache/notices.c src/rcache/order.c src/rcache/order.h \
+    src/rcache/region.c src/rcache/region.h src/rcache/registrar.c src/rcache/registrar.h
+libmpool_la_SOURCES += src/reach/attachment.c
+libmpool_la_SOURCES += src/symheap/collectives.c src/symheap/keys.h src/symheap/peers.c \
+    src/symheap/symheap_internal.h src/symheap/team.c
 libmpool_la_SOURCES += src/mpool_system/component.c
 libmpool_la_SOURCES += src/mpool_memkind/component.c src/mpool_memkind/kinds.c \
     src/mpool_memkind/kinds.h src/mpool_memkind/pmem.c src/mpool_memkind/pmem.h \
     src/mpool_memkind/source.h
+libmpool_la_SOURCES += src/mpool_hwloc/component.c src/mpool_hwloc/plan.h
+libmpool_la_SOURCES += src/mpool_shadow/component.c src/mpool_shadow/segment.h
+libmpool_la_SOURCES += src/mpool_gpu/component.c src/mpool_gpu/create.h
+libmpool_la_SOURCES += src/mpool_fake/component.c
+libmpool_la_SOURCES += src/init/builtin.h src/init/init.c
+if SANITIZED
+libmpool_la_SOURCES += src/util/metadata_sanitized.c
+else
+libmpool_la_SOURCES += src/util/metadata.c
+endif
 if HAVE_MEMKIND
 libmpool_la_SOURCES += src/mpool_memkind/source.c
 else
 libmpool_la_SOURCES += src/mpool_memkind/absent.c
 endif
-libmpool_la_SOURCES += src/mpool_hwloc/component.c src/mpool_hwloc/plan.h
 if HAVE_HWLOC
-libmpool_la_SOURCES += src/mpool_hwloc/plan.c src/mpool_hwloc/topology.c src/mpool_hwloc/topology.h
+libmpool_la_SOURCES += src/mpool_hwloc/plan.c src/mpool_hwloc/topology.c \
+    src/mpool_hwloc/topology.h
 else
 libmpool_la_SOURCES += src/mpool_hwloc/absent.c
 endif
-libmpool_la_SOURCES += src/rcache/attachment.c src/rcache/cache.c src/rcache/cache.h \
-    src/rcache/contents.c src/rcache/hit.c src/rcache/miss.c src/rcache/notices.c \
-    src/rcache/order.c src/rcache/order.h src/rcache/region.c src/rcache/region.h \
-    src/rcache/registrar.c src/rcache/registrar.h
-libmpool_la_SOURCES += src/mpool_fake/component.c src/monitor/monitor.c src/monitor/monitor.h \
-    src/monitor/patches.c src/monitor/patches.h src/monitor/ucx_loader.c \
-    src/monitor/ucx_loader.h src/monitor/userfaultfd.c
-libmpool_la_SOURCES += src/mpool_shadow/collectives.c src/mpool_shadow/component.c \
-    src/mpool_shadow/peers.c src/mpool_shadow/segment.h src/mpool_shadow/symheap_internal.h \
-    src/mpool_shadow/team.c
 if HAVE_UCX
-libmpool_la_SOURCES += src/monitor/ucm.c src/mpool_shadow/segment.c
+libmpool_la_SOURCES += src/util/ucp.c src/util/ucp.h src/monitor/ucm.c src/symheap/keys.c \
+    src/mpool_shadow/segment.c
 else
-libmpool_la_SOURCES += src/monitor/ucm_absent.c src/mpool_shadow/absent.c
+libmpool_la_SOURCES += src/monitor/ucm_absent.c src/symheap/keys_absent.c \
+    src/mpool_shadow/absent.c
 endif
-libmpool_la_SOURCES += src/mpool_gpu/component.c src/mpool_gpu/create.h
 if HAVE_CUDA
 libmpool_la_SOURCES += src/mpool_gpu/create.c src/mpool_gpu/driver.c src/mpool_gpu/driver.h \
-    src/mpool_gpu/exports.c src/mpool_gpu/growing.c src/mpool_gpu/imports.c \
-    src/mpool_gpu/memory.c src/mpool_gpu/memory.h src/mpool_gpu/pending.c \
-    src/mpool_gpu/pending.h src/mpool_gpu/pool.c src/mpool_gpu/pool.h src/mpool_gpu/sharing.h \
-    src/mpool_gpu/streams.c
+    src/mpool_gpu/exports.c src/mpool_gpu/growing.c src/mpool_gpu/imports.c src/mpool_gpu/memory.c \
+    src/mpool_gpu/memory.h src/mpool_gpu/pending.c src/mpool_gpu/pending.h src/mpool_gpu/pool.c \
+    src/mpool_gpu/pool.h src/mpool_gpu/sharing.h src/mpool_gpu/streams.c
 else
 libmpool_la_SOURCES += src/mpool_gpu/absent.c
 endif

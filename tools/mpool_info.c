@@ -65,8 +65,7 @@ static int show_selection(const char *hints)
     outcome_t outcome = {0};
     mpool_status_t status = mpool_explain(hints, show_verdict, &outcome);
     if (status == MPOOL_OK && format == OUTPUT_TEXT)
-        printf("\nSelected: %s%s\n", outcome.winner,
-               outcome.falls_back ? ", as the fallback to plain DRAM" : "");
+        printf("\nSelected: %s%s\n", outcome.winner, outcome.falls_back ? ", as the fallback" : "");
     if (status == MPOOL_OK)
         return EXIT_SUCCESS;
     return cli_fail(EXIT_FAILURE, "%s",

@@ -18,10 +18,13 @@ extern "C" {
 /** A component built for another version is refused. Structs grow by `struct_size` instead. */
 #define MPOOL_INTERFACE_VERSION 1U
 
-/** What a pool is asked to be. It lasts for one call of `query` or `create`. */
+/** What a pool is asked to be. It lasts for one call of a component's function. */
 typedef struct mpool_request mpool_request_t;
 
 typedef struct mpool_module mpool_module_t;
+
+/** Where a heap's memory comes from; see <mpool/heap.h>. */
+typedef struct mpool_source mpool_source_t;
 
 /**
  * An allocator, usually the first member of the component's own struct. Any thread may call any
@@ -61,6 +64,28 @@ struct mpool_module {
      * has it keeps no data of its own in the memory that it claims.
      */
     mpool_status_t (*resize)(mpool_module_t *module, void *block, size_t size, bool *resized);
+
+    /**
+     * `alloc` and `free` in the order of a device's stream. Only the component's own entry points
+     * call these, through the pool's layers, so they define what `stream` is and who zeroes.
+     */
+    mpool_status_t (*stream_alloc)(mpool_module_t *module, size_t size, size_t align,
+                                   unsigned flags, void *stream, void **block);
+    mpool_status_t (*stream_free)(mpool_module_t *module, void *block, void *stream);
+    /**
+     * What the module offers beyond these slots, by a name that starts with its component's; or
+     * NULL. In a pool with two tiers, `block` chooses between them; it may be NULL.
+     */
+    void *(*extension)(mpool_module_t *module, const char *name, const void *block);
+
+    /**
+     * For a wrapper: the module from <mpool/heap.h> that it wraps. That one then serves the slots
+     * that are NULL here, and gives `capabilities` and `default_align` where they are 0. A
+     * `finalize` of the wrapper's own must call the inner one's.
+     */
+    mpool_module_t *inner;
+    /** Hits in the inner heap's thread caches may skip the wrapper, at a plain pool's speed. */
+    bool bypass_on_hit;
 };
 
 /** Flag of a component: it can carve the caller's range in mpool_options_t. */
@@ -69,7 +94,17 @@ struct mpool_module {
 /** Flag of a component: it uses the options' `context`. */
 #define MPOOL_COMPONENT_TAKES_CONTEXT 0x2U
 
-/** A kind of memory. It and all that it points to must last as long as the process. */
+/** Flag of a component: its `query` starts a driver, so it is not asked only to be listed. */
+#define MPOOL_COMPONENT_STARTS_DRIVER 0x4U
+
+/** Traits of the memory that a request asks for. */
+#define MPOOL_TRAIT_HOST_MEMORY 0x1U   /**< It is the host's own, and no device's. */
+#define MPOOL_TRAIT_MAY_FALL_BACK 0x2U /**< Other memory may stand in, if `fallback=` says so. */
+
+/**
+ * A kind of memory. It and all that it points to must last as long as the process. Its functions
+ * run with no lock held, perhaps in several threads at once, and may call mpool.
+ */
 typedef struct {
     size_t struct_size;         /**< sizeof(mpool_component_t) */
     unsigned interface_version; /**< MPOOL_INTERFACE_VERSION */
@@ -85,8 +120,20 @@ typedef struct {
      * end the selection instead. It keeps nothing. NULL accepts.
      */
     mpool_status_t (*query)(const mpool_request_t *request);
-    /** Makes the module of a request that it accepted. A failure here ends the selection. */
+    /**
+     * Makes the module of a request that it accepted. A failure here ends the selection. NULL
+     * makes a heap over `open_source`, or over the caller's range if there is one.
+     */
     mpool_status_t (*create)(const mpool_request_t *request, mpool_module_t **module);
+    /** Fills in the zeroed `source` for a request that it accepted. `struct_size` is set. */
+    mpool_status_t (*open_source)(const mpool_request_t *request, mpool_source_t *source);
+    /**
+     * The request's MPOOL_TRAIT_* bits, from its hints alone: it is asked even where the memory is
+     * absent. Host memory falls back to host memory, and other memory only to the same
+     * component's. NULL means both bits, except for the hints that docs/writing-a-component.md
+     * lists.
+     */
+    unsigned (*traits)(const mpool_request_t *request);
 } mpool_component_t;
 
 /** Starts a component: `{MPOOL_COMPONENT("name", "Description", priority), .create = ...}`. */
@@ -112,6 +159,21 @@ MPOOL_API const mpool_options_t *mpool_request_options(const mpool_request_t *re
 
 /** In `create`, the pool that is being made; NULL in `query`. */
 MPOOL_API mpool_t *mpool_request_pool(const mpool_request_t *request);
+
+/**
+ * The outermost module of a pool, for a component's own entry points. Every slot is there, if
+ * only as NULL. Pass the `block` that the call is about, if any: a NULL pool is then its owner,
+ * and a pool that only frees is no error.
+ */
+MPOOL_API mpool_status_t mpool_pool_module(mpool_t *pool, const void *block,
+                                           mpool_module_t **module);
+
+/**
+ * Makes a module that allocates nothing; the pool's release callbacks hear what this monitor does:
+ * "ucm", "userfaultfd" or "manual". From `query`, pass a NULL `module` to ask whether it could.
+ */
+MPOOL_API mpool_status_t mpool_monitor_create(const mpool_request_t *request, const char *monitor,
+                                              mpool_module_t **module);
 
 /**
  * Tells mpool that a range is this module's, so that mpool_find() and a NULL pool reach it. The

@@ -27,8 +27,8 @@ typedef struct {
 #define MPOOL_SOURCE_ALIGNS 0x2U /**< `map` honours any alignment. */
 #define MPOOL_SOURCE_FRUGAL 0x4U /**< No idle segments and small caches, unless hints differ. */
 
-/** Where a heap's memory comes from. Any thread may call it; only `discard` runs under a lock. */
-typedef struct {
+/** Where a heap's memory comes from. Any thread may call it, with no lock held. */
+struct mpool_source {
     size_t struct_size;    /**< sizeof(mpool_source_t) */
     void *arg;             /**< The first argument of each function. */
     unsigned capabilities; /**< The pool's MPOOL_CAN_* bits. */
@@ -39,7 +39,7 @@ typedef struct {
     /** Takes a segment. After MPOOL_ERR_NO_MEMORY the heap may ask for a smaller one. */
     mpool_status_t (*map)(void *arg, mpool_segment_t *segment);
     void (*unmap)(void *arg, const mpool_segment_t *segment);
-    /** Optional: drops the contents of part of a segment, which stays usable. No mpool calls. */
+    /** Optional: drops the contents of part of a segment, which stays usable. */
     void (*discard)(void *arg, void *base, size_t size);
     /** Optional with MPOOL_CAN_CPU_ACCESS. Without it, moving and zeroing blocks need them. */
     mpool_copy_fn copy;
@@ -59,15 +59,31 @@ typedef struct {
      * trim. The heap never uses them again, and `unmap` later gets the segment with its holes.
      */
     void (*punch)(void *arg, const mpool_segment_t *segment, void *base, size_t size);
-} mpool_source_t;
+
+    /** Optional: the bytes that a share, such as size=50%, is of. Without it, shares fail. */
+    uint64_t capacity;
+};
+
+/**
+ * Opens the source that these hints select, without a pool or a heap. Set `struct_size` first,
+ * and call the source's `close`, if it has one, last. `size=` limits only heaps, so nothing here;
+ * `fallback=` needs a pool, and is refused.
+ */
+MPOOL_API mpool_status_t mpool_source_open(const char *hints, mpool_source_t *source);
 
 /** Rows for the table of hints of a component that uses mpool_heap_create(), which reads them. */
 #define MPOOL_HEAP_HINTS                                                                           \
     {MPOOL_OPTION("size", MPOOL_TYPE_SIZE, "The most that the pool may take from its source"),     \
      .min = 1, .max = INT64_MAX},                                                                  \
-        {MPOOL_OPTION("idle_keep", MPOOL_TYPE_SIZE, "mpool_base_idle_keep for this pool")},        \
+        MPOOL_HEAP_TUNING_HINTS
+
+/** The same without `size`, for a component that declares that itself. */
+#define MPOOL_HEAP_TUNING_HINTS                                                                    \
+    {MPOOL_OPTION("idle_keep", MPOOL_TYPE_SIZE, "mpool_base_idle_keep for this pool"),             \
+     .tier = MPOOL_BOTH_TIERS},                                                                    \
     {                                                                                              \
-        MPOOL_OPTION("thread_cache", MPOOL_TYPE_SIZE, "mpool_base_thread_cache for this pool")     \
+        MPOOL_OPTION("thread_cache", MPOOL_TYPE_SIZE, "mpool_base_thread_cache for this pool"),    \
+            .tier = MPOOL_BOTH_TIERS                                                               \
     }
 
 /** Makes a heap, from a component's `create`. It copies `source`; failure does not `close` it. */
@@ -81,6 +97,26 @@ MPOOL_API mpool_status_t mpool_heap_create(const mpool_request_t *request,
  */
 MPOOL_API mpool_status_t mpool_heap_over_range(const mpool_request_t *request,
                                                mpool_module_t **module);
+
+/** One fixed range of a component's own memory. */
+typedef struct {
+    size_t struct_size; /**< sizeof(mpool_range_t) */
+    void *base;
+    size_t size;
+    size_t unit;           /**< What it is carved in: a power of two; 0 for 16. */
+    size_t default_align;  /**< What alignment 0 means; 0 for 16. */
+    unsigned capabilities; /**< The pool's MPOOL_CAN_* bits. */
+    const char *remedy;    /**< Optional: what to raise when it is full. It must last. */
+    void *arg;             /**< The first argument of each function. */
+    mpool_copy_fn copy;    /**< As in a source. */
+    mpool_zero_fn zero;
+    void (*close)(void *arg); /**< Optional: gives the range back. Failure does not call it. */
+} mpool_range_t;
+
+/** Makes the same kind of module over such a range, from a component's `create`. */
+MPOOL_API mpool_status_t mpool_heap_create_fixed(const mpool_request_t *request,
+                                                 const mpool_range_t *range,
+                                                 mpool_module_t **module);
 
 #ifdef __cplusplus
 }

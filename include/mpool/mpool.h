@@ -2,7 +2,8 @@
  * Memory pools. Link with `pkg-config --libs mpool`.
  *
  * Every call is thread-safe, and any thread may free any block. A call that fails changes
- * nothing, and mpool_last_error() says why.
+ * nothing, and mpool_last_error() says why. No call is a cancellation point, unless it runs an
+ * allocator or a barrier of yours that is one.
  */
 #ifndef MPOOL_MPOOL_H
 #define MPOOL_MPOOL_H
@@ -68,7 +69,8 @@ typedef struct {
     uint64_t allocations;   /**< Blocks handed out so far. */
     uint64_t source_maps;   /**< Calls to the source for a segment, failed ones too. */
     uint64_t source_unmaps; /**< Segments given back. */
-    uint64_t fallback;      /**< Of `reserved`, what is plain DRAM in place of what was asked. */
+    uint64_t fallback;      /**< Of `reserved`, what is other memory than was asked for. */
+    uint64_t peak_fallback; /**< The most that ever was. */
 } mpool_stats_t;
 
 /** The library's version, such as "0.1.0". */
@@ -125,6 +127,8 @@ MPOOL_API mpool_status_t mpool_trim(mpool_t *pool);
 /**
  * Calls `fn` before the pool gives memory back, and on mpool_release_memory(). It runs in the
  * releasing thread, perhaps in several at once. It must not destroy the pool or finalize mpool.
+ * It may release more, until such calls nest 8 deep; there, pools keep their idle memory, and
+ * mpool_trim(), mpool_destroy() and mpool_release_memory() on a pool give MPOOL_ERR_BUSY.
  */
 MPOOL_API mpool_status_t mpool_on_release(mpool_t *pool, mpool_release_fn fn, void *arg);
 

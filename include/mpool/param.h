@@ -31,7 +31,15 @@ typedef struct {
     const char *default_value; /**< Parameters only; NULL is empty. */
     const char *choices;       /**< For MPOOL_TYPE_CHOICE: "a|b|c". */
     int64_t min, max;          /**< For numbers and sizes; both 0 means any. */
+    /**
+     * Hints only: what the hint means beside `fallback=TYPE`. NULL: it is the first tier's alone.
+     * MPOOL_BOTH_TIERS: the second tier gets it too, if it takes it. A TYPE: it describes that
+     * memory, so it goes to the second tier when that is of this type.
+     */
+    const char *tier;
 } mpool_option_t;
+
+#define MPOOL_BOTH_TIERS "*"
 
 /** Starts a row: `{MPOOL_OPTION("depth", MPOOL_TYPE_INT, "Help"), .default_value = "4"}`. */
 #define MPOOL_OPTION(name_, type_, help_)                                                          \

@@ -22,6 +22,9 @@ typedef struct {
     size_t size;
 } mpool_ucx_memory_t;
 
+/** A module that offers its mpool_ucx_memory_t as this extension has keys, as `shadow` does. */
+#define MPOOL_UCX_MEMORY_EXTENSION "shadow.memory"
+
 MPOOL_API mpool_status_t mpool_ucx_memory(mpool_t *pool, mpool_ucx_memory_t *memory);
 
 /** The processes that share a heap, as the runtime knows them. mpool copies it. */

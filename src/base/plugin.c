@@ -1,5 +1,4 @@
 /* Loads components from `mpool_base_component_path`. */
-#include "base/params.h"
 #include "base/registry.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -13,34 +12,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* An accepted plugin stays loaded, since its blocks may be freed after mpool_finalize(). */
-static mpool_status_t load_file(const char *path)
+/* It stays loaded: its blocks may outlive mpool_finalize(), and its constructor may call mpool. */
+static mpool_status_t load_file(mpool_registry_t *registry, const char *path)
 {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!library)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "it can't be loaded (%s)", dlerror());
     const mpool_component_t *component = dlsym(library, "mpool_plugin");
     mpool_status_t status =
-        component ? mpool_registry_add(component, false)
+        component ? mpool_registry_add(registry, component)
                   : MPOOL_FAIL(MPOOL_ERR_INVALID, "it is no plugin, since it lacks `mpool_plugin`");
-    if (status != MPOOL_OK)
-        dlclose(library);
+    dlclose(library);
     return status;
 }
 
 /* One stray file in a shared folder must not stop every job, so it only gets a warning. */
-static mpool_status_t load_or_warn(const char *folder, const char *name)
+static mpool_status_t load_or_warn(mpool_registry_t *registry, const char *folder, const char *name)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", folder, name);
-    mpool_saved_error_t saved;
-    mpool_error_save(&saved);
-    mpool_status_t status = load_file(path);
+    mpool_saved_error_t saved = mpool_error_save();
+    mpool_status_t status = load_file(registry, path);
     if (status == MPOOL_ERR_NO_MEMORY)
-        return status;
+        return mpool_error_conclude(saved, status);
     if (status != MPOOL_OK)
         mpool_log(MPOOL_LOG_WARNING, "plugin %s is refused: %s", path, mpool_last_error());
-    mpool_error_restore(&saved);
+    mpool_error_restore(saved);
     return MPOOL_OK;
 }
 
@@ -50,7 +47,7 @@ static int is_shared_object(const struct dirent *file)
     return suffix && strcmp(suffix, ".so") == 0;
 }
 
-static mpool_status_t load_place(const char *place)
+static mpool_status_t load_place(mpool_registry_t *registry, const char *place)
 {
     struct dirent **files = NULL;
     int count = scandir(place, &files, is_shared_object, versionsort);
@@ -61,26 +58,26 @@ static mpool_status_t load_place(const char *place)
     if (count < 0) {
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s%s", strchr(place, '/') ? "" : "./", place);
-        return load_file(path);
+        return load_file(registry, path);
     }
     mpool_status_t status = MPOOL_OK;
     for (int i = 0; i < count; i++) {
         if (status == MPOOL_OK)
-            status = load_or_warn(place, files[i]->d_name);
+            status = load_or_warn(registry, place, files[i]->d_name);
         free(files[i]);
     }
     free(files);
     return status;
 }
 
-mpool_status_t mpool_plugins_load(void)
+mpool_status_t mpool_plugins_load(mpool_registry_t *registry)
 {
-    mpool_param_info_t param = mpool_param("mpool_base_component_path");
+    mpool_param_info_t param = *mpool_params_find(&registry->params, "mpool_base_component_path");
     char places[MPOOL_VALUE_MAX + 1];
     snprintf(places, sizeof places, "%s", param.value);
     for (char *rest = places; rest;) {
         const char *place = mpool_text_trim(strsep(&rest, ":"));
-        mpool_status_t status = *place ? load_place(place) : MPOOL_OK;
+        mpool_status_t status = *place ? load_place(registry, place) : MPOOL_OK;
         if (status == MPOOL_ERR_NO_MEMORY)
             return status;
         if (status != MPOOL_OK)

@@ -1,43 +1,32 @@
 #include "base/registry.h"
 
-#include "base/params.h"
-#include "base/runtime.h"
 #include "util/error.h"
 #include "util/sized.h"
 #include "util/text.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
-static mpool_entry_t *entries;
-/* What the parameter `mpool` makes of a component that it doesn't name. */
-static mpool_admission_t unnamed_admission;
-
-const mpool_entry_t *mpool_registry_first(void)
+static mpool_entry_t *find(const mpool_registry_t *registry, const char *name)
 {
-    return entries;
-}
-
-static mpool_entry_t *find(const char *name)
-{
-    mpool_entry_t *entry = entries;
+    mpool_entry_t *entry = registry->first;
     while (entry && !mpool_text_equal_nocase(entry->component.name, name))
         entry = entry->next;
     return entry;
 }
 
-mpool_status_t mpool_registry_find(const char *name, mpool_status_t unknown, const char *where,
+mpool_status_t mpool_registry_find(const mpool_registry_t *registry, const char *name,
+                                   mpool_status_t unknown, const char *where,
                                    const mpool_entry_t **entry)
 {
-    const mpool_entry_t *found = find(name);
+    const mpool_entry_t *found = find(registry, name);
     if (found) {
         *entry = found;
         return MPOOL_OK;
     }
     mpool_nearest_t nearest = {.typed = name};
     char known[512] = "";
-    for (const mpool_entry_t *at = entries; at; at = at->next) {
+    MPOOL_ENTRY_EACH (at, registry) {
         mpool_nearest_offer(&nearest, at->component.name, strlen(at->component.name));
         mpool_text_append(known, sizeof known, "%s%s", known[0] ? ", " : "", at->component.name);
     }
@@ -52,25 +41,24 @@ static bool is_asked_before(const mpool_entry_t *a, const mpool_entry_t *b)
     return strcmp(a->component.name, b->component.name) < 0;
 }
 
-static void insert(mpool_entry_t *entry)
+static void insert(mpool_registry_t *registry, mpool_entry_t *entry)
 {
-    mpool_entry_t **link = &entries;
+    _Atomic(mpool_entry_t *) *link = &registry->first;
     while (*link && is_asked_before(*link, entry))
         link = &(*link)->next;
     entry->next = *link;
     *link = entry;
 }
 
-static void free_entry(mpool_entry_t *entry)
+void mpool_entry_free(mpool_entry_t *entry)
 {
-    free(entry->params.rows);
-    free(entry->hints.rows);
-    free(entry);
+    mpool_metadata_free((void *)entry->component.params);
+    mpool_metadata_free((void *)entry->component.hints);
+    mpool_metadata_free(entry);
 }
 
-static mpool_status_t copy_component(const mpool_component_t *theirs, mpool_entry_t *entry)
+static mpool_status_t read_component(mpool_component_t *ours, const mpool_component_t *theirs)
 {
-    mpool_component_t *ours = &entry->component;
     if (theirs && theirs->interface_version != MPOOL_INTERFACE_VERSION)
         return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
                           "the component has interface version %u, and this mpool has %u; rebuild "
@@ -81,62 +69,71 @@ static mpool_status_t copy_component(const mpool_component_t *theirs, mpool_entr
                          "mpool_component_t");
     if (status != MPOOL_OK)
         return status;
-    if (!mpool_is_plain_name(ours->name) || strcmp(ours->name, "base") == 0 || !ours->create)
-        return MPOOL_FAIL(MPOOL_ERR_INVALID, "a component needs `create`, and a name of up to 31 "
-                                             "of a-z, 0-9 and '_' that is not \"base\"");
-    if (find(ours->name))
-        return MPOOL_FAIL(MPOOL_ERR_INVALID, "a component named %s is there already", ours->name);
+    if (!mpool_is_plain_name(ours->name) || strcmp(ours->name, "base") == 0 ||
+        (!ours->create && !ours->open_source))
+        return MPOOL_FAIL(MPOOL_ERR_INVALID,
+                          "a component needs `create` or `open_source`, and a name of up to 31 of "
+                          "a-z, 0-9 and '_' that is not \"base\"");
     ours->description = ours->description ? ours->description : "";
-    status = mpool_option_table_copy(ours->params, &entry->params);
-    return status == MPOOL_OK ? mpool_option_table_copy(ours->hints, &entry->hints) : status;
-}
-
-static mpool_status_t declare_params(mpool_entry_t *entry)
-{
-    const mpool_component_t *component = &entry->component;
-    mpool_status_t status =
-        mpool_params_declare(component->name, component->priority, &entry->params);
-    if (status != MPOOL_OK)
-        return status;
-    char name[64];
-    snprintf(name, sizeof name, "mpool_%s_priority", component->name);
-    entry->priority = (int)mpool_param(name).number;
+    /* A copy of this copy is then as old as the original. */
+    ours->struct_size = mpool_min(theirs->struct_size, sizeof *ours);
     return MPOOL_OK;
 }
 
-mpool_status_t mpool_registry_add(const mpool_component_t *component, bool by_call)
+mpool_status_t mpool_entry_new(const mpool_component_t *component, mpool_entry_t **entry)
 {
-    mpool_entry_t *entry = calloc(1, sizeof *entry);
-    if (!entry)
+    mpool_component_t ours;
+    mpool_status_t status = read_component(&ours, component);
+    if (status != MPOOL_OK)
+        return status;
+    mpool_entry_t *made = mpool_metadata_alloc(sizeof *made);
+    if (!made)
         return MPOOL_FAIL_METADATA();
-    entry->by_call = by_call;
-    entry->admission = unnamed_admission;
-    mpool_status_t status = copy_component(component, entry);
-    if (status == MPOOL_OK && mpool_runtime_is_open())
-        status = declare_params(entry);
+    mpool_option_t *params = NULL;
+    mpool_option_t *hints = NULL;
+    status = mpool_option_table_copy(ours.params, &params);
     if (status == MPOOL_OK)
-        insert(entry);
+        status = mpool_option_table_copy(ours.hints, &hints);
+    ours.params = params;
+    ours.hints = hints;
+    made->component = ours;
+    made->takes_turns = ours.struct_size <= MPOOL_SIZE_THROUGH(mpool_component_t, create);
+    if (status == MPOOL_OK)
+        *entry = made;
     else
-        free_entry(entry);
+        mpool_entry_free(made);
     return status;
 }
 
-mpool_status_t mpool_component_register(const mpool_component_t *component)
+static mpool_status_t declare_params(mpool_registry_t *registry, mpool_entry_t *entry)
 {
-    for (size_t i = 0; component && component->name && mpool_builtin_components[i]; i++) {
-        if (strcmp(component->name, mpool_builtin_components[i]->name) == 0)
-            return MPOOL_FAIL(MPOOL_ERR_INVALID, "%s is the name of a built-in component",
-                              component->name);
-    }
-    mpool_runtime_lock();
-    mpool_status_t status = mpool_registry_add(component, true);
-    mpool_runtime_unlock();
+    entry->priority = entry->component.priority;
+    return mpool_params_declare_component(&registry->params, entry->component.name,
+                                          entry->component.params, &entry->priority);
+}
+
+mpool_status_t mpool_registry_add(mpool_registry_t *registry, const mpool_component_t *component)
+{
+    mpool_entry_t *entry = NULL;
+    mpool_status_t status = mpool_entry_new(component, &entry);
+    if (!entry)
+        return status;
+    entry->admission = registry->unnamed;
+    if (find(registry, component->name))
+        status =
+            MPOOL_FAIL(MPOOL_ERR_INVALID, "a component named %s is there already", component->name);
+    else if (registry->is_complete)
+        status = declare_params(registry, entry);
+    if (status == MPOOL_OK)
+        insert(registry, entry);
+    else
+        mpool_entry_free(entry);
     return status;
 }
 
-static mpool_status_t apply_selection_param(void)
+static mpool_status_t apply_selection_param(mpool_registry_t *registry)
 {
-    mpool_param_info_t param = mpool_param("mpool");
+    mpool_param_info_t param = *mpool_params_find(&registry->params, "mpool");
     char where[512];
     snprintf(where, sizeof where, "parameter mpool (%s)", param.source);
     char list[MPOOL_VALUE_MAX + 1];
@@ -145,59 +142,44 @@ static mpool_status_t apply_selection_param(void)
     bool excludes = *rest == '^';
     rest += excludes;
 
-    unnamed_admission = excludes || !rest[strspn(rest, ", ")] ? MPOOL_ALLOWED : MPOOL_NOT_LISTED;
-    for (mpool_entry_t *entry = entries; entry; entry = entry->next)
-        entry->admission = unnamed_admission;
+    registry->unnamed = excludes || !rest[strspn(rest, ", ")] ? MPOOL_ALLOWED : MPOOL_NOT_LISTED;
+    for (mpool_entry_t *entry = registry->first; entry; entry = entry->next)
+        entry->admission = registry->unnamed;
     while (rest) {
         const char *name = mpool_text_trim(strsep(&rest, ","));
         if (*name == '^' && !excludes)
             return MPOOL_FAIL(MPOOL_ERR_BAD_PARAM, "%s mixes names with ^names; write a,b or ^a,b",
                               where);
         name += *name == '^';
-        mpool_entry_t *entry = find(name);
+        mpool_entry_t *entry = find(registry, name);
         const mpool_entry_t *unused = NULL;
         if (entry)
             entry->admission = excludes ? MPOOL_EXCLUDED : MPOOL_ALLOWED;
         else if (*name)
-            return mpool_registry_find(name, MPOOL_ERR_BAD_PARAM, where, &unused);
+            return mpool_registry_find(registry, name, MPOOL_ERR_BAD_PARAM, where, &unused);
     }
     return MPOOL_OK;
 }
 
-static void sort_entries(void)
-{
-    mpool_entry_t *unsorted = entries;
-    entries = NULL;
-    for (mpool_entry_t *next = NULL; unsorted; unsorted = next) {
-        next = unsorted->next;
-        insert(unsorted);
-    }
-}
-
-mpool_status_t mpool_registry_open(void)
+mpool_status_t mpool_registry_complete(mpool_registry_t *registry)
 {
     mpool_status_t status = MPOOL_OK;
-    for (size_t i = 0; mpool_builtin_components[i] && status == MPOOL_OK; i++)
-        status = mpool_registry_add(mpool_builtin_components[i], false);
-    if (status == MPOOL_OK)
-        status = mpool_plugins_load();
-    for (mpool_entry_t *entry = entries; entry && status == MPOOL_OK; entry = entry->next)
-        status = declare_params(entry);
-    if (status != MPOOL_OK)
-        return status;
-    sort_entries();
-    return apply_selection_param();
+    mpool_entry_t *by_name = atomic_exchange(&registry->first, NULL);
+    for (mpool_entry_t *next = NULL; by_name; by_name = next) {
+        next = by_name->next;
+        if (status == MPOOL_OK)
+            status = declare_params(registry, by_name);
+        insert(registry, by_name);
+    }
+    registry->is_complete = true;
+    return status == MPOOL_OK ? apply_selection_param(registry) : status;
 }
 
-void mpool_registry_close(void)
+void mpool_registry_free(mpool_registry_t *registry)
 {
-    for (mpool_entry_t **link = &entries; *link;) {
-        mpool_entry_t *entry = *link;
-        if (entry->by_call) {
-            link = &entry->next;
-        } else {
-            *link = entry->next;
-            free_entry(entry);
-        }
+    for (mpool_entry_t *entry = registry->first, *next = NULL; entry; entry = next) {
+        next = entry->next;
+        mpool_entry_free(entry);
     }
+    mpool_params_free(&registry->params);
 }

@@ -1,29 +1,38 @@
 #include "base/report.h"
 
-#include "audit/leaks.h"
-#include "base/audit.h"
-#include "base/runtime.h"
+#include "layer/audit/audit.h"
+#include "layer/tiers.h"
+#include "pool/handles.h"
 #include "util/log.h"
 #include "util/number.h"
 #include "util/text.h"
+#include "util/wait.h"
 
 #include <inttypes.h>
 
-static atomic_bool reporting_use, reporting_leaks;
+static atomic_bool enabled, reporting_use;
 
-void mpool_report_enable(bool use, bool leaks)
+void mpool_report_enable(bool use)
 {
     reporting_use = use;
-    reporting_leaks = leaks;
+    enabled = true;
+}
+
+void mpool_report_disable(void)
+{
+    enabled = false;
 }
 
 static void report_use(mpool_t *pool)
 {
-    mpool_stats_t stats = mpool_pool_stats(pool);
-    char fallback[64] = "";
-    if (stats.fallback || pool->is_fallback || pool->warned_full)
-        mpool_text_append(fallback, sizeof fallback, ", fell back to DRAM (%s now)",
-                          mpool_format_size(stats.fallback).text);
+    mpool_stats_t stats = mpool_module_stats(pool->module);
+    const char *second_tier = mpool_tiers_fallen_to(pool->module);
+    char fallback[160] = "";
+    if (second_tier || stats.peak_fallback)
+        mpool_text_append(fallback, sizeof fallback, ", fell back to %s (%s now, %s at most)",
+                          second_tier ? second_tier : "other nodes",
+                          mpool_format_size(stats.fallback).text,
+                          mpool_format_size(stats.peak_fallback).text);
     mpool_log(MPOOL_LOG_REPORT,
               "%s pool '%.200s': %" PRIu64 " allocations, peak %s in use and %s reserved, %" PRIu64
               " blocks (%s) still live, %" PRIu64 " calls to the source%s",
@@ -35,22 +44,19 @@ static void report_use(mpool_t *pool)
 
 void mpool_report_pool(mpool_t *pool)
 {
-    if (pool->state != MPOOL_POOL_OPEN)
+    if (!enabled || pool->state != MPOOL_POOL_OPEN)
         return;
     if (reporting_use)
         report_use(pool);
-    if (reporting_leaks && pool->audit)
-        mpool_leaks_print(&pool->audit->ledger, pool->component, pool->hints, pool->audit->frames);
+    mpool_audit_report_leaks(pool);
 }
 
 /* For a program that exits without the last mpool_finalize(). */
 __attribute__((destructor)) static void report_at_exit(void)
 {
-    mpool_trace_close();
-    if (!reporting_use && !reporting_leaks)
-        return;
-    mpool_runtime_lock();
-    mpool_pools_each(mpool_report_pool);
-    mpool_report_enable(false, false);
-    mpool_runtime_unlock();
+    MPOOL_DEFER_CANCELLATION;
+    mpool_audit_close_trace();
+    if (enabled && (reporting_use || mpool_audit_reports_leaks()))
+        mpool_handles_each(false, mpool_report_pool);
+    enabled = false;
 }

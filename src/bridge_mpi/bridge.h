@@ -26,11 +26,12 @@ typedef struct {
     mpool_t *pool;
     size_t align;
     bool has_hints; /* of its own */
-} mpool_wish_t;
+} mpool_alloc_args_t;
 
 /* After mpool_bridge_start(). These two return an MPI error class, and raise nothing. */
-int mpool_bridge_read_wish(MPI_Aint size, MPI_Info info, const void *baseptr, mpool_wish_t *wish);
-int mpool_bridge_allocate(const mpool_wish_t *wish, MPI_Aint size, void **block);
+int mpool_bridge_read_args(MPI_Aint size, MPI_Info info, const void *baseptr,
+                           mpool_alloc_args_t *args);
+int mpool_bridge_allocate(const mpool_alloc_args_t *args, MPI_Aint size, void **block);
 
 /* Raises mpool's last error through MPI's error handler, and returns the code. */
 int mpool_bridge_raise(MPI_Comm comm, int error_class, const char *call);

@@ -1,21 +1,22 @@
 /* mpool's errors as MPI's: a code of the standard class, whose string is our message. */
 #include "bridge.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
 #define MOST_CLASSES 8
 
 /* MPI never frees an error code, so each class has one, and its string is the latest message. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool in_use;
 static struct {
     int error_class, code;
 } codes[MOST_CLASSES];
 
+/* 0 if there is none to be had, as while another thread is here. */
 static int code_with_text(int error_class, const char *text)
 {
-    pthread_mutex_lock(&lock);
+    if (atomic_exchange(&in_use, true))
+        return 0;
     int at = 0;
     while (at < MOST_CLASSES - 1 && codes[at].code && codes[at].error_class != error_class)
         at++;
@@ -25,8 +26,8 @@ static int code_with_text(int error_class, const char *text)
     int code = codes[at].code;
     if (code)
         PMPI_Add_error_string(code, text);
-    pthread_mutex_unlock(&lock);
-    return code ? code : error_class;
+    in_use = false;
+    return code;
 }
 
 static int is_fatal(MPI_Comm comm)
@@ -47,12 +48,12 @@ int mpool_bridge_raise(MPI_Comm comm, int error_class, const char *call)
     int running = initialized && !finalized;
     char text[MPI_MAX_ERROR_STRING];
     int length = snprintf(text, sizeof text - 1, "mpool: %s", mpool_last_error());
+    int code = running ? code_with_text(error_class, text) : 0;
     /* MPI cuts long strings off, and a dying job's own report is often lost. */
-    if (!running || length >= (int)sizeof text - 1 || is_fatal(comm))
+    if (!code || length >= (int)sizeof text - 1 || is_fatal(comm))
         fprintf(stderr, "mpool: %s failed: %s\n", call, mpool_last_error());
-    if (!running)
-        return error_class;
-    int code = code_with_text(error_class, text);
-    PMPI_Comm_call_errhandler(comm, code);
+    code = code ? code : error_class;
+    if (running)
+        PMPI_Comm_call_errhandler(comm, code);
     return code;
 }

@@ -3,9 +3,6 @@
 #include "pools.h"
 #include "program.h"
 
-#include <pthread.h>
-
-static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 _Atomic(mpool_t *) mpool_bridge_default_pool;
 
 static mpool_status_t join_mpool(void)
@@ -15,20 +12,16 @@ static mpool_status_t join_mpool(void)
         return status;
     mpool_t *pool = NULL;
     status = mpool_bridge_pool_for(NULL, &pool);
-    if (status == MPOOL_OK)
-        mpool_bridge_default_pool = pool;
-    else
+    /* Of threads that race here, one keeps its mpool_init(). */
+    if (status != MPOOL_OK ||
+        !atomic_compare_exchange_strong(&mpool_bridge_default_pool, &(mpool_t *){NULL}, pool))
         mpool_finalize();
     return status;
 }
 
 int mpool_bridge_start(void)
 {
-    if (mpool_bridge_default_pool)
-        return MPI_SUCCESS;
-    pthread_mutex_lock(&start_lock);
     mpool_status_t status = mpool_bridge_default_pool ? MPOOL_OK : join_mpool();
-    pthread_mutex_unlock(&start_lock);
     return status == MPOOL_OK ? MPI_SUCCESS
                               : mpool_bridge_raise(MPI_COMM_WORLD, MPI_ERR_OTHER, "start-up");
 }

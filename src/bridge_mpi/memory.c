@@ -12,7 +12,7 @@ static int info_value(MPI_Info info, const char *key, char value[MPI_MAX_INFO_VA
     return found;
 }
 
-static mpool_status_t read_info(MPI_Info info, mpool_wish_t *wish)
+static mpool_status_t read_info(MPI_Info info, mpool_alloc_args_t *args)
 {
     char value[MPI_MAX_INFO_VAL + 1];
     if (info_value(info, "mpi_minimum_memory_alignment", value)) {
@@ -23,30 +23,31 @@ static mpool_status_t read_info(MPI_Info info, mpool_wish_t *wish)
             return MPOOL_FAIL(MPOOL_ERR_INVALID,
                               "mpi_minimum_memory_alignment is '%.40s'; it must be a power of two",
                               value);
-        wish->align = (size_t)wanted;
+        args->align = (size_t)wanted;
     }
-    wish->has_hints = info_value(info, "mpool_hints", value);
-    return wish->has_hints ? mpool_bridge_pool_for(value, &wish->pool) : MPOOL_OK;
+    args->has_hints = info_value(info, "mpool_hints", value);
+    return args->has_hints ? mpool_bridge_pool_for(value, &args->pool) : MPOOL_OK;
 }
 
-int mpool_bridge_read_wish(MPI_Aint size, MPI_Info info, const void *baseptr, mpool_wish_t *wish)
+int mpool_bridge_read_args(MPI_Aint size, MPI_Info info, const void *baseptr,
+                           mpool_alloc_args_t *args)
 {
-    *wish = (mpool_wish_t){.pool = mpool_bridge_default_pool};
+    *args = (mpool_alloc_args_t){.pool = mpool_bridge_default_pool};
     if (size < 0 || !baseptr) {
         mpool_set_error(MPOOL_ERR_INVALID, "the size is negative, or baseptr is NULL");
         return MPI_ERR_ARG;
     }
-    mpool_status_t status = info == MPI_INFO_NULL ? MPOOL_OK : read_info(info, wish);
+    mpool_status_t status = info == MPI_INFO_NULL ? MPOOL_OK : read_info(info, args);
     if (status == MPOOL_ERR_UNAVAILABLE || status == MPOOL_ERR_NO_MEMORY)
         return MPI_ERR_NO_MEM;
     return status == MPOOL_OK ? MPI_SUCCESS : MPI_ERR_INFO_VALUE;
 }
 
 /* MPI's alignment is a minimum, so the pool's own default still holds where it is larger. */
-int mpool_bridge_allocate(const mpool_wish_t *wish, MPI_Aint size, void **block)
+int mpool_bridge_allocate(const mpool_alloc_args_t *args, MPI_Aint size, void **block)
 {
-    size_t align = wish->align > mpool_default_alignment(wish->pool) ? wish->align : 0;
-    void *made = mpool_alloc(wish->pool, (size_t)size, align, 0);
+    size_t align = args->align > mpool_default_alignment(args->pool) ? args->align : 0;
+    void *made = mpool_alloc(args->pool, (size_t)size, align, 0);
     if (!made && size > 0)
         return MPI_ERR_NO_MEM;
     *block = made;
@@ -58,10 +59,10 @@ static __attribute__((noinline)) int alloc_with_info(MPI_Aint size, MPI_Info inf
     int result = mpool_bridge_start();
     if (result != MPI_SUCCESS)
         return result;
-    mpool_wish_t wish;
-    int error = mpool_bridge_read_wish(size, info, base, &wish);
+    mpool_alloc_args_t args;
+    int error = mpool_bridge_read_args(size, info, base, &args);
     if (error == MPI_SUCCESS)
-        error = mpool_bridge_allocate(&wish, size, base);
+        error = mpool_bridge_allocate(&args, size, base);
     return error ? mpool_bridge_raise(MPI_COMM_WORLD, error, "MPI_Alloc_mem") : MPI_SUCCESS;
 }
 

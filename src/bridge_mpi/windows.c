@@ -16,7 +16,7 @@ typedef struct {
     MPI_Comm comm;
     void *baseptr;
     MPI_Win *window;
-} order_t;
+} window_args_t;
 
 static void create_key(void)
 {
@@ -26,42 +26,42 @@ static void create_key(void)
 }
 
 /* MPI's own windows can be faster, being shared memory, so plain DRAM is left to them. */
-static bool is_wanted(const mpool_wish_t *wish)
+static bool is_wanted(const mpool_alloc_args_t *args)
 {
     const char *which = mpool_bridge_param("mpool_base_mpi_windows");
     const char *hints = mpool_bridge_param("mpool_base_default_hints");
     if (strcmp(which, "special") != 0)
         return strcmp(which, "all") == 0;
-    return wish->has_hints || strcmp(mpool_component_name(wish->pool), "system") != 0 ||
+    return args->has_hints || strcmp(mpool_component_name(args->pool), "system") != 0 ||
            strcasestr(hints, "page_size");
 }
 
-static int create_on(MPI_Comm comm, const order_t *order, void *block)
+static int create_on(MPI_Comm comm, const window_args_t *call, void *block)
 {
 #if MPI_VERSION >= 4
-    return PMPI_Win_create_c(block, order->size, order->unit, order->info, comm, order->window);
+    return PMPI_Win_create_c(block, call->size, call->unit, call->info, comm, call->window);
 #else
-    return PMPI_Win_create(block, order->size, (int)order->unit, order->info, comm, order->window);
+    return PMPI_Win_create(block, call->size, (int)call->unit, call->info, comm, call->window);
 #endif
 }
 
 /* Open MPI 4 may have no way to make a window on one process, and its error doesn't say why. */
-static int create(const order_t *order, void *block)
+static int create(const window_args_t *call, void *block)
 {
     int processes = 0;
     MPI_Comm quiet = MPI_COMM_NULL;
-    PMPI_Comm_size(order->comm, &processes);
-    if (processes > 1 || PMPI_Comm_dup(order->comm, &quiet) != MPI_SUCCESS)
-        return create_on(order->comm, order, block);
+    PMPI_Comm_size(call->comm, &processes);
+    if (processes > 1 || PMPI_Comm_dup(call->comm, &quiet) != MPI_SUCCESS)
+        return create_on(call->comm, call, block);
     PMPI_Comm_set_errhandler(quiet, MPI_ERRORS_RETURN);
-    int result = create_on(quiet, order, block);
+    int result = create_on(quiet, call, block);
     PMPI_Comm_free(&quiet);
     if (result == MPI_SUCCESS)
         return result;
     mpool_set_error(MPOOL_ERR_NOT_SUPPORTED,
                     "MPI_Win_create failed on one process; in Open MPI 4 try `--mca osc pt2pt`, or "
                     "set mpool_base_mpi_windows=none to use MPI's own memory");
-    return mpool_bridge_raise(order->comm, MPI_ERR_WIN, "MPI_Win_allocate");
+    return mpool_bridge_raise(call->comm, MPI_ERR_WIN, "MPI_Win_allocate");
 }
 
 static int worst_of(MPI_Comm comm, int mine)
@@ -72,33 +72,33 @@ static int worst_of(MPI_Comm comm, int mine)
 }
 
 /* All processes must take the same path, and fail together. False leaves the call to MPI. */
-static bool serve(const order_t *order, int *result)
+static bool serve(const window_args_t *call, int *result)
 {
-    mpool_wish_t wish = {0};
+    mpool_alloc_args_t args = {0};
     if ((*result = mpool_bridge_start()) != MPI_SUCCESS)
         return true;
-    if (order->comm == MPI_COMM_NULL || !order->window || order->size < 0 || order->unit <= 0)
+    if (call->comm == MPI_COMM_NULL || !call->window || call->size < 0 || call->unit <= 0)
         return false; /* MPI words these errors */
-    int error = mpool_bridge_read_wish(order->size, order->info, order->baseptr, &wish);
-    if (!worst_of(order->comm, error != MPI_SUCCESS || is_wanted(&wish)))
+    int error = mpool_bridge_read_args(call->size, call->info, call->baseptr, &args);
+    if (!worst_of(call->comm, error != MPI_SUCCESS || is_wanted(&args)))
         return false;
     void *block = NULL;
     if (error == MPI_SUCCESS)
-        error = mpool_bridge_allocate(&wish, order->size, &block);
-    int worst = worst_of(order->comm, error);
+        error = mpool_bridge_allocate(&args, call->size, &block);
+    int worst = worst_of(call->comm, error);
     if (worst != MPI_SUCCESS && error == MPI_SUCCESS)
         mpool_set_error(MPOOL_ERR_UNAVAILABLE, "another process could not allocate its part of the "
                                                "window, and its message says why");
     *result = worst == MPI_SUCCESS
-                  ? create(order, block)
-                  : mpool_bridge_raise(order->comm, error ? error : worst, "MPI_Win_allocate");
+                  ? create(call, block)
+                  : mpool_bridge_raise(call->comm, error ? error : worst, "MPI_Win_allocate");
     if (*result != MPI_SUCCESS) {
         mpool_free(NULL, block);
         return true;
     }
     pthread_once(&key_once, create_key);
-    *result = PMPI_Win_set_attr(*order->window, key, block);
-    *(void **)order->baseptr = block;
+    *result = PMPI_Win_set_attr(*call->window, key, block);
+    *(void **)call->baseptr = block;
     return true;
 }
 
@@ -106,7 +106,7 @@ MPOOL_API int MPI_Win_allocate(MPI_Aint size, int disp_unit, MPI_Info info, MPI_
                                void *baseptr, MPI_Win *win)
 {
     int result = MPI_SUCCESS;
-    return serve(&(order_t){size, disp_unit, info, comm, baseptr, win}, &result)
+    return serve(&(window_args_t){size, disp_unit, info, comm, baseptr, win}, &result)
                ? result
                : MPIS_OWN(MPI_Win_allocate)(size, disp_unit, info, comm, baseptr, win);
 }
@@ -117,7 +117,7 @@ MPOOL_API int MPI_Win_allocate_c(MPI_Aint size, MPI_Aint disp_unit, MPI_Info inf
                                  void *baseptr, MPI_Win *win)
 {
     int result = MPI_SUCCESS;
-    return serve(&(order_t){size, disp_unit, info, comm, baseptr, win}, &result)
+    return serve(&(window_args_t){size, disp_unit, info, comm, baseptr, win}, &result)
                ? result
                : MPIS_OWN(MPI_Win_allocate_c)(size, disp_unit, info, comm, baseptr, win);
 }

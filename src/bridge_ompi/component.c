@@ -6,7 +6,6 @@
 #include <opal/constants.h>
 #include <opal/mca/base/mca_base_var.h>
 #include <opal/mca/mpool/mpool.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,9 +29,8 @@ static int priority = 60;
 static char *default_hints;
 static bool abort_on_failure;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(module_t *) modules;
-static bool joined;
+static atomic_bool joined;
 
 /* Open MPI tells nobody, so this is the user's only way to learn where the memory really is. */
 static void complain(const char *consequence)
@@ -81,12 +79,14 @@ static module_t *find_module(const char *hints)
     return module;
 }
 
+/* Threads may race here. Two modules for the same hints do no harm. */
 static mpool_status_t open_module(const char *hints, module_t **opened)
 {
-    mpool_status_t status = joined ? MPOOL_OK : mpool_init();
-    joined = status == MPOOL_OK;
+    mpool_status_t status = MPOOL_OK;
+    if (!joined && (status = mpool_init()) == MPOOL_OK && atomic_exchange(&joined, true))
+        mpool_finalize();
     mpool_t *pool = NULL;
-    if (!joined || (status = mpool_bridge_pool_for(hints, &pool)) != MPOOL_OK)
+    if (status != MPOOL_OK || (status = mpool_bridge_pool_for(hints, &pool)) != MPOOL_OK)
         return status;
     module_t *module = find_module(hints);
     if (!module) {
@@ -99,7 +99,8 @@ static mpool_status_t open_module(const char *hints, module_t **opened)
                                                  .flags = MCA_MPOOL_FLAGS_MPI_ALLOC_MEM};
         stpcpy(module->hints, hints);
         module->next = modules;
-        modules = module;
+        while (!atomic_compare_exchange_weak(&modules, &module->next, module))
+            continue;
     }
     module->pool = pool;
     *opened = module;
@@ -113,9 +114,7 @@ static int query(const char *hints, int *priority_out, mca_mpool_base_module_t *
         hints = default_hints ? default_hints : "";
     module_t *module = find_module(hints);
     if (!module || !module->pool) {
-        pthread_mutex_lock(&lock);
         mpool_status_t status = open_module(hints, &module);
-        pthread_mutex_unlock(&lock);
         if (status != MPOOL_OK) {
             complain("uses another component, or malloc");
             return OPAL_ERR_NOT_AVAILABLE;
@@ -130,13 +129,10 @@ static int query(const char *hints, int *priority_out, mca_mpool_base_module_t *
 
 static int close_component(void)
 {
-    pthread_mutex_lock(&lock);
     for (module_t *module = modules; module; module = module->next)
         module->pool = NULL;
-    if (joined)
+    if (atomic_exchange(&joined, false))
         mpool_finalize();
-    joined = false;
-    pthread_mutex_unlock(&lock);
     return OPAL_SUCCESS;
 }
 

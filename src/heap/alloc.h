@@ -2,10 +2,27 @@
 #ifndef MPOOL_HEAP_ALLOC_H
 #define MPOOL_HEAP_ALLOC_H
 
-#include <mpool/component.h>
+#include "pool/request.h"
+#include "util/sized.h"
+
+#include <string.h>
 
 /* No address space holds more, and sums of two such sizes can't overflow. */
 #define MPOOL_LARGEST_BLOCK ((size_t)1 << 56)
+
+/*
+ * The `struct_size` of our modules, which have every slot all the same. A plugin of the first
+ * release may copy one into its own, smaller struct, size and all.
+ */
+#define MPOOL_FIRST_MODULE_SIZE MPOOL_SIZE_THROUGH(mpool_module_t, resize)
+
+/* Such a plugin may also pass its own, smaller statistics. */
+static inline void mpool_stats_write(mpool_stats_t *theirs, mpool_stats_t ours)
+{
+    ours.struct_size =
+        theirs->struct_size == sizeof ours ? sizeof ours : offsetof(mpool_stats_t, peak_fallback);
+    memcpy(theirs, &ours, ours.struct_size);
+}
 
 mpool_status_t mpool_heap_alloc(mpool_module_t *module, size_t size, size_t align, unsigned flags,
                                 void **block);

@@ -5,9 +5,7 @@
 #include "heap/cache.h"
 
 #include "heap/depot.h"
-#include "heap/segment.h"
-
-#include <stdlib.h>
+#include "heap/retention.h"
 
 #define MOST_BLOCKS 2048U
 #define REFUSALS_BEFORE_SHRINKING 4096U
@@ -17,6 +15,8 @@
 #define SMALL_BIN (256 * MPOOL_KIB)
 
 mpool_cache_t mpool_null_cache;
+mpool_thread_t mpool_no_thread;
+MPOOL_THREAD_LOCAL mpool_thread_t *mpool_this_thread = &mpool_no_thread;
 
 static size_t count_of(const mpool_bin_t *bin)
 {
@@ -36,6 +36,7 @@ static mpool_block_t *blocks_of(const mpool_bin_t *bin)
 static void set_capacity(mpool_cache_t *cache, size_t size_class, size_t capacity)
 {
     mpool_bin_t *bin = &cache->bins[size_class];
+    MPOOL_ASSERT(count_of(bin) <= capacity && capacity <= MOST_BLOCKS);
     cache->capacity_bytes += (capacity - capacity_of(bin)) * mpool_class_size(size_class);
     bin->limit = bin->bottom + (uint32_t)(capacity * sizeof *bin->top);
 }
@@ -93,7 +94,8 @@ static void grow_bin(mpool_cache_t *cache, size_t size_class)
     }
     size_t count = count_of(bin);
     /* One to spare, so that leak checkers see a full bin's `top` point into the array. */
-    mpool_block_t *blocks = realloc(blocks_of(bin), (capacity + 1) * sizeof *blocks);
+    mpool_block_t *blocks = mpool_metadata_grow(blocks_of(bin), count * sizeof *blocks,
+                                                (capacity + 1) * sizeof *blocks);
     if (!blocks)
         return;
     *bin = (mpool_bin_t){blocks + count, (uint32_t)(uintptr_t)blocks,
@@ -118,6 +120,7 @@ static mpool_taken_t take_blocks(mpool_arena_t *arena, const mpool_cut_t *cut, s
 mpool_taken_t mpool_cache_refill(mpool_cache_t *cache, mpool_arena_t *arena, const mpool_cut_t *cut,
                                  mpool_block_t *block)
 {
+    MPOOL_ASSERT_HELD(MPOOL_LOCK_HEAP);
     size_t in_depot = cut->span_align == MPOOL_PAGE ? mpool_depot_count(arena, cut->size_class) : 0;
     mpool_bin_t *bin = cache ? &cache->bins[cut->size_class] : &mpool_null_cache.bins[0];
     size_t capacity = capacity_of(bin);
@@ -151,6 +154,7 @@ static bool is_draining(mpool_cache_t *cache)
 void mpool_cache_overflow(mpool_cache_t *cache, mpool_heap_t *heap, size_t size_class,
                           mpool_block_t block)
 {
+    MPOOL_ASSERT_HELD(MPOOL_LOCK_HEAP);
     MPOOL_STORE(*block.state, 0);
     mpool_bin_t *bin = cache ? &cache->bins[size_class] : &mpool_null_cache.bins[0];
     if (cache && is_draining(cache))
@@ -169,17 +173,25 @@ void mpool_cache_overflow(mpool_cache_t *cache, mpool_heap_t *heap, size_t size_
     *bin->top++ = block;
 }
 
+void *mpool_cache_signal(void *result)
+{
+    mpool_this_thread->busy = false; /* again, but now ordered before the signal */
+    mpool_signal();
+    return result;
+}
+
 void *mpool_cache_tick(mpool_cache_t *cache, void *block)
 {
     mpool_heap_t *heap = cache->arena->heap;
     cache->until_tick = MPOOL_CACHE_TICK;
     cache->ticks++;
     mpool_cache_leave(mpool_this_thread);
-    pthread_mutex_lock(&heap->lock);
+    mpool_cache_done(mpool_this_thread, NULL);
+    mpool_mutex_lock(&heap->lock);
     heap->out_at_refill = UINT64_MAX;
     if (cache->ticks % TICKS_BEFORE_SHRINKING == 0)
         shrink_bins(cache, false);
-    mpool_heap_settle_and_unlock(heap, false);
+    mpool_heap_unlock(heap, false);
     return block;
 }
 
@@ -193,8 +205,8 @@ void mpool_cache_destroy(mpool_cache_t *cache)
     cache->arena->heap->allocations += allocations_of(cache);
     mpool_list_remove(&cache->link);
     for (size_t size_class = 0; size_class < MPOOL_CLASSES; size_class++)
-        free(blocks_of(&cache->bins[size_class]));
-    free(cache);
+        mpool_metadata_free(blocks_of(&cache->bins[size_class]));
+    mpool_metadata_free(cache);
 }
 
 void mpool_cache_count(const mpool_cache_t *cache, mpool_stats_t *stats)

@@ -4,6 +4,7 @@
  * The owner pushes and pops without a lock or an atomic instruction. To take a cache from it,
  * another thread swaps the slot for the null cache, makes every thread pass a barrier
  * (membarrier), and waits until the owner is not `busy`. All else happens under the heap's lock.
+ * After each pop or push, the owner calls mpool_cache_done(), which ends such a wait.
  */
 #ifndef MPOOL_HEAP_CACHE_H
 #define MPOOL_HEAP_CACHE_H
@@ -27,17 +28,19 @@ typedef struct {
     uint64_t capacity_bytes;
     unsigned refusals; /* of more capacity, since the bins last shrank */
     mpool_arena_t *arena;
-    struct mpool_thread *thread; /* under the threads lock */
+    struct mpool_thread *thread; /* under MPOOL_LOCK_THREADS */
     mpool_list_t link;
 } mpool_cache_t;
 
 typedef struct mpool_thread {
     size_t slot_count;
     atomic_uint busy; /* as a single byte, it measured an eighth slower */
+    atomic_uint awaited;
     _Atomic(mpool_cache_t *) slots[];
 } mpool_thread_t;
 
-/* Never NULL: a thread without caches has a record without slots. */
+/* Never NULL: a thread without caches has `mpool_no_thread`, which has no slots. */
+extern MPOOL_HIDDEN mpool_thread_t mpool_no_thread;
 extern MPOOL_HIDDEN MPOOL_THREAD_LOCAL mpool_thread_t *mpool_this_thread;
 
 /* Fills the slots that have no cache. Its bins are both empty and full. */
@@ -55,6 +58,20 @@ MPOOL_INLINE void mpool_cache_leave(mpool_thread_t *thread)
     MPOOL_RELEASE(thread->busy, false);
 }
 
+void *mpool_cache_signal(void *result);
+
+MPOOL_INLINE bool mpool_cache_is_awaited(const mpool_thread_t *thread)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    return MPOOL_UNLIKELY(MPOOL_LOAD(thread->awaited));
+}
+
+/* Returns `result`, so that the fast path can end with a jump. */
+MPOOL_INLINE void *mpool_cache_done(mpool_thread_t *thread, void *result)
+{
+    return mpool_cache_is_awaited(thread) ? mpool_cache_signal(result) : result;
+}
+
 /* Leaves the cache first. Returns `block`, so that the fast path can end with a jump here. */
 void *mpool_cache_tick(mpool_cache_t *cache, void *block);
 
@@ -70,6 +87,7 @@ MPOOL_INLINE bool mpool_cache_pop(mpool_thread_t *thread, size_t slot, size_t si
         return false;
     }
     mpool_block_t block = *--top;
+    MPOOL_ASSERT(MPOOL_LOAD(*block.state) == 0);
     bin->top = top;
     MPOOL_STORE(*block.state, state);
     if (MPOOL_UNLIKELY(--cache->until_tick == 0)) {

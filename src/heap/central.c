@@ -88,7 +88,7 @@ static mpool_extent_id_t take_pages(mpool_arena_t *arena, const mpool_cut_t *cut
             return 0;
         mpool_heap_segment_t *segment =
             mpool_segment_of_extent(arena, start_of(&arena->extents.nodes[extent]));
-        if (segment->used || !would_strand(segment, cut->span_bytes))
+        if (segment->used || !would_strand(segment, cut->span_bytes) || !mpool_may_release())
             return extent;
         mpool_extents_give(&arena->extents, extent);
         mpool_segment_detach(segment);
@@ -118,7 +118,7 @@ static mpool_taken_t new_span(mpool_arena_t *arena, const mpool_cut_t *cut, mpoo
     span->twos = (uint8_t)(blocks == 1 ? 0 : mpool_lowest_bit(cut->size));
     span->inverse = blocks == 1 ? 1 : inverse_of(cut->size >> span->twos);
     span->pool = heap->pool;
-    span->slot = mpool_heap_is_direct(heap) ? arena->slot : MPOOL_NO_SLOT;
+    span->slot = heap->is_direct ? arena->slot : MPOOL_NO_SLOT;
     span->size_class = (uint16_t)cut->size_class;
     span->blocks = (uint32_t)blocks;
     span->size = cut->size;
@@ -202,6 +202,7 @@ mpool_taken_t mpool_central_take(mpool_arena_t *arena, const mpool_cut_t *cut,
 static bool give_to_slab(mpool_span_t *span, size_t index)
 {
     mpool_slab_t *slab = slab_of(span);
+    MPOOL_ASSERT(index < span->blocks && !(slab->free[index / 64] >> (index % 64) & 1));
     slab->free[index / 64] |= UINT64_C(1) << (index % 64);
     if (slab->free_count++ == 0)
         mpool_list_append(&span->segment->arena->slabs[span->size_class], &slab->link);
@@ -215,6 +216,7 @@ void mpool_central_give(mpool_heap_t *heap, const mpool_block_t *blocks, size_t 
 {
     for (const mpool_block_t *block = blocks; block < blocks + count; block++) {
         mpool_span_t *span = mpool_page_map_get(block->address);
+        MPOOL_ASSERT(span->segment->arena->heap == heap && MPOOL_LOAD(*block->state) == 0);
         mpool_heap_count_in(heap, 1, span->size);
         if (span->blocks == 1 || give_to_slab(span, (size_t)(block->state - span->states)))
             drop_span(heap, span);
@@ -225,6 +227,7 @@ bool mpool_central_resize(mpool_span_t *span, size_t size)
 {
     mpool_arena_t *arena = span->segment->arena;
     mpool_extents_t *extents = &arena->extents;
+    MPOOL_ASSERT(span->blocks == 1);
     size_t old_bytes = extents->nodes[span->extent].count << MPOOL_PAGE_SHIFT;
     size_t bytes = mpool_round_up(size, MPOOL_PAGE);
     if (!mpool_extents_prepare(extents) ||

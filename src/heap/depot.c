@@ -1,18 +1,18 @@
 #include "heap/depot.h"
 
-#include <stdlib.h>
-
 #define MOST_BLOCKS 8192U
 
 static bool make_room(mpool_arena_t *arena, size_t size_class, size_t count)
 {
-    if (!arena->depots && !(arena->depots = calloc(MPOOL_CLASSES, sizeof *arena->depots)))
+    if (!arena->depots &&
+        !(arena->depots = mpool_metadata_alloc(MPOOL_CLASSES * sizeof *arena->depots)))
         return false;
     mpool_depot_t *depot = &arena->depots[size_class];
     size_t needed = depot->count + count;
     if (needed <= depot->capacity || needed > MOST_BLOCKS)
         return needed <= depot->capacity && depot->blocks;
-    mpool_block_t *blocks = realloc(depot->blocks, 2 * needed * sizeof *blocks);
+    mpool_block_t *blocks = mpool_metadata_grow(depot->blocks, depot->count * sizeof *blocks,
+                                                2 * needed * sizeof *blocks);
     if (blocks) {
         depot->blocks = blocks;
         depot->capacity = (uint32_t)(2 * needed);
@@ -39,6 +39,7 @@ void mpool_depot_put(mpool_arena_t *arena, size_t size_class, const mpool_block_
 static const mpool_block_t *pop(mpool_arena_t *arena, size_t size_class, size_t count)
 {
     mpool_depot_t *depot = &arena->depots[size_class];
+    MPOOL_ASSERT(count <= depot->count);
     depot->count -= (uint32_t)count;
     arena->heap->depot_blocks -= count;
     arena->heap->out_blocks += count;
@@ -68,6 +69,6 @@ bool mpool_depots_empty(mpool_heap_t *heap)
 void mpool_depots_destroy(mpool_arena_t *arena)
 {
     for (size_t size_class = 0; arena->depots && size_class < MPOOL_CLASSES; size_class++)
-        free(arena->depots[size_class].blocks);
-    free(arena->depots);
+        mpool_metadata_free(arena->depots[size_class].blocks);
+    mpool_metadata_free(arena->depots);
 }

@@ -1,18 +1,17 @@
 /*
  * The heap's shared state. Memory flows source -> segment -> span -> (depot) -> thread cache.
  *
- * Lock order: the threads lock, then one heap's lock. The source and the release callbacks are
- * called with neither.
+ * The source and the observers are called with no lock held.
  */
 #ifndef MPOOL_HEAP_HEAP_INTERNAL_H
 #define MPOOL_HEAP_HEAP_INTERNAL_H
 
-#include "base/pool.h"
+#include "heap/heap.h"
 #include "heap/records.h"
 #include "heap/span.h"
-
-#include <mpool/heap.h>
-#include <pthread.h>
+#include "pool/pool.h"
+#include "util/metadata.h"
+#include "util/wait.h"
 
 typedef struct mpool_heap mpool_heap_t;
 
@@ -48,18 +47,22 @@ struct mpool_heap {
     mpool_module_t module;
     mpool_source_t source;
     mpool_t *pool;
+    const char *component;
+    bool is_direct; /* no layer needs to see its cache hits */
     uint64_t limit, idle_keep, cache_budget;
     uint32_t *cpu_slots;
-    mpool_list_t link;      /* under the threads lock */
     atomic_uint in_transit; /* threads that hold some of its memory outside the lock */
+    mpool_vacancy_t vacancy;
 
-    pthread_mutex_t lock;           /* guards all below, and the arenas */
+    mpool_mutex_t lock;             /* guards all below, and the arenas */
     uint64_t out_bytes, out_blocks; /* with users or in thread caches */
     uint64_t peak_out, depot_blocks;
     uint64_t out_at_refill; /* UINT64_MAX makes the next check for sparseness a real one */
     uint64_t allocations;   /* apart from those that live caches have counted */
-    uint64_t reserved, peak_reserved, idle_bytes, fallback_bytes;
-    uint64_t committed; /* `reserved`, and what is being mapped or unmapped */
+    uint64_t reserved, peak_reserved, idle_bytes;
+    uint64_t misplaced, peak_misplaced; /* bytes that the source put in other memory */
+    size_t refused_size;                /* of a segment, by the source, since the last unmap */
+    uint64_t committed;                 /* `reserved`, and what is being mapped or unmapped */
     uint64_t maps, unmaps;
     uint64_t segment_changes;
     mpool_list_t busy, idle; /* segments; the longest idle first */
@@ -79,6 +82,7 @@ static inline mpool_heap_t *mpool_heap_of(mpool_module_t *module)
 
 static inline void mpool_heap_count_in(mpool_heap_t *heap, size_t blocks, size_t size)
 {
+    MPOOL_ASSERT(heap->out_blocks >= blocks && heap->out_bytes >= blocks * size);
     heap->out_blocks -= blocks;
     heap->out_bytes -= blocks * size;
 }
@@ -86,14 +90,6 @@ static inline void mpool_heap_count_in(mpool_heap_t *heap, size_t blocks, size_t
 static inline void mpool_heap_note_peak(mpool_heap_t *heap)
 {
     heap->peak_out = mpool_max(heap->peak_out, heap->out_bytes);
-}
-
-/* False where an audit, or a component's module around the heap, must see all calls. */
-static inline bool mpool_heap_is_direct(const mpool_heap_t *heap)
-{
-    const mpool_t *pool = heap->pool;
-    return !pool->audit && (pool->primary.module == &heap->module || pool->inner == &heap->module ||
-                            pool->fallback.module == &heap->module);
 }
 
 static inline bool mpool_heap_is_open(const mpool_heap_t *heap)

@@ -1,21 +1,28 @@
 /* The heap as a module: its making, its end, and every slot but `alloc`. */
-#include "base/block.h"
-#include "base/params.h"
-#include "base/request.h"
 #include "heap/alloc.h"
 #include "heap/depot.h"
 #include "heap/gaps.h"
 #include "heap/page_map.h"
+#include "heap/retention.h"
 #include "heap/segment.h"
 #include "heap/threads.h"
-#include "util/callout.h"
-#include "util/error.h"
+#include "pool/resize.h"
+#include "util/block_errors.h"
 #include "util/os.h"
+#include "util/param.h"
 #include "util/sized.h"
 
-#include <stdlib.h>
+#define FRUGAL_CACHE MPOOL_MIB
 
-#define FRUGAL_CACHE ((int64_t)MPOOL_MIB)
+const mpool_option_t mpool_heap_params[] = {
+    {MPOOL_OPTION("idle_keep", MPOOL_TYPE_SIZE,
+                  "The wholly free segments that a pool keeps for later"),
+     .default_value = "32M"},
+    {MPOOL_OPTION("thread_cache", MPOOL_TYPE_SIZE,
+                  "The most that one thread may cache of one pool; 0 turns the caches off"),
+     .default_value = "64M"},
+    {0},
+};
 
 /* The state of a live or lent block of this heap, or NULL. */
 static mpool_state_t *find_block(const mpool_heap_t *heap, const void *address, mpool_span_t **span)
@@ -30,8 +37,8 @@ static mpool_status_t find_own_block(const mpool_heap_t *heap, const void *addre
 {
     *state = find_block(heap, address, span);
     if (!*state)
-        return mpool_fail_not_a_block(address);
-    return mpool_state_is_lent(MPOOL_LOAD(**state)) ? mpool_fail_lent(address) : MPOOL_OK;
+        return MPOOL_FAIL_NOT_A_BLOCK(address);
+    return mpool_state_is_lent(MPOOL_LOAD(**state)) ? MPOOL_FAIL_LENT(address) : MPOOL_OK;
 }
 
 static mpool_status_t heap_free(mpool_module_t *module, void *address)
@@ -47,10 +54,13 @@ static mpool_status_t heap_free(mpool_module_t *module, void *address)
     /* No request for more than a page's alignment looks in the caches, so these would pile up. */
     size_t size_class =
         MPOOL_LOAD(*block.state) & MPOOL_STATE_PLAIN ? span->size_class : MPOOL_NO_CLASS;
-    if (arena->slot >= thread->slot_count ||
-        !mpool_cache_push(thread, arena->slot, size_class, block)) {
+    bool cached = arena->slot < thread->slot_count &&
+                  mpool_cache_push(thread, arena->slot, size_class, block);
+    mpool_cache_done(thread, NULL);
+    if (!cached) {
         mpool_cache_overflow(mpool_heap_lock_with_cache(arena), heap, size_class, block);
-        mpool_heap_settle_and_unlock(heap, false);
+        mpool_vacancy_change(&heap->vacancy);
+        mpool_heap_unlock(heap, false);
     }
     return MPOOL_OK;
 }
@@ -62,9 +72,11 @@ static bool resize_in_place(mpool_heap_t *heap, mpool_span_t *span, size_t size)
     if (span->blocks > 1 || size > MPOOL_LARGEST_BLOCK ||
         (fits && span->size - size < mpool_max(MPOOL_PAGE, span->size >> MPOOL_CLASS_BITS)))
         return fits;
-    pthread_mutex_lock(&heap->lock);
+    mpool_mutex_lock(&heap->lock);
     bool resized = mpool_central_resize(span, size);
-    pthread_mutex_unlock(&heap->lock);
+    if (resized && fits)
+        mpool_vacancy_change(&heap->vacancy);
+    mpool_mutex_unlock(&heap->lock);
     return resized || fits;
 }
 
@@ -93,7 +105,7 @@ static mpool_status_t heap_lend(mpool_module_t *module, void *base, size_t size,
                                 void **block)
 {
     mpool_heap_t *heap = mpool_heap_of(module);
-    pthread_mutex_lock(&heap->lock);
+    mpool_mutex_lock(&heap->lock);
     mpool_span_t *span = mpool_central_find(heap, base);
     size_t offset = span ? ((uintptr_t)base - (uintptr_t)span->start) % span->size : 0;
     mpool_state_t *state = span ? mpool_span_state(span, (char *)base - offset) : NULL;
@@ -102,16 +114,16 @@ static mpool_status_t heap_lend(mpool_module_t *module, void *base, size_t size,
         MPOOL_STORE(*state, mpool_state_for(mpool_state_align(MPOOL_LOAD(*state)), lent));
         *block = (char *)base - offset;
     }
-    pthread_mutex_unlock(&heap->lock);
-    return found ? MPOOL_OK : mpool_fail_not_in_one_block(base, size);
+    mpool_mutex_unlock(&heap->lock);
+    return found ? MPOOL_OK : MPOOL_FAIL_NOT_IN_ONE_BLOCK(base, size);
 }
 
 static mpool_status_t heap_trim(mpool_module_t *module)
 {
     mpool_heap_t *heap = mpool_heap_of(module);
     mpool_heap_lock_and_reclaim(heap);
+    mpool_heap_unlock(heap, true);
     mpool_gaps_discard(heap);
-    mpool_heap_settle_and_unlock(heap, true);
     mpool_gaps_punch(heap);
     return MPOOL_OK;
 }
@@ -120,24 +132,25 @@ static void heap_stats(mpool_module_t *module, mpool_stats_t *stats)
 {
     mpool_heap_t *heap = mpool_heap_of(module);
     mpool_heap_lock_and_pause_caches(heap);
-    *stats = (mpool_stats_t){.struct_size = sizeof *stats,
-                             .in_use = heap->out_bytes,
-                             .peak = heap->peak_out,
-                             .reserved = heap->reserved,
-                             .peak_reserved = heap->peak_reserved,
-                             .live_blocks = heap->out_blocks,
-                             .allocations = heap->allocations,
-                             .source_maps = heap->maps,
-                             .source_unmaps = heap->unmaps,
-                             .fallback = heap->fallback_bytes};
+    mpool_stats_t ours = {.in_use = heap->out_bytes,
+                          .peak = heap->peak_out,
+                          .reserved = heap->reserved,
+                          .peak_reserved = heap->peak_reserved,
+                          .live_blocks = heap->out_blocks,
+                          .allocations = heap->allocations,
+                          .source_maps = heap->maps,
+                          .source_unmaps = heap->unmaps,
+                          .fallback = heap->misplaced,
+                          .peak_fallback = heap->peak_misplaced};
     MPOOL_LIST_EACH (at, &heap->caches)
-        mpool_cache_count(MPOOL_CONTAINER_OF(at, mpool_cache_t, link), stats);
+        mpool_cache_count(MPOOL_CONTAINER_OF(at, mpool_cache_t, link), &ours);
     mpool_heap_resume_caches(heap);
     for (unsigned i = 0; i < heap->arena_count; i++)
-        stats->largest_free =
-            mpool_max(stats->largest_free, mpool_extents_largest_free(&heap->arenas[i].extents)
-                                               << MPOOL_PAGE_SHIFT);
-    pthread_mutex_unlock(&heap->lock);
+        ours.largest_free =
+            mpool_max(ours.largest_free, mpool_extents_largest_free(&heap->arenas[i].extents)
+                                             << MPOOL_PAGE_SHIFT);
+    mpool_mutex_unlock(&heap->lock);
+    mpool_stats_write(stats, ours);
 }
 
 static mpool_status_t heap_copy(void *module, void *to, const void *from, size_t size)
@@ -159,30 +172,43 @@ static void free_heap(mpool_heap_t *heap)
         mpool_extents_destroy(&heap->arenas[i].extents);
     }
     mpool_records_destroy(&heap->records);
-    pthread_mutex_destroy(&heap->lock);
-    free(heap->cpu_slots);
-    free(heap);
+    mpool_mutex_destroy(&heap->lock);
+    mpool_metadata_free(heap->cpu_slots);
+    mpool_metadata_free(heap);
 }
 
 static void heap_finalize(mpool_module_t *module)
 {
     mpool_heap_t *heap = mpool_heap_of(module);
     mpool_threads_remove_heap(heap);
-    mpool_await_all(&heap->in_transit); /* of threads that exit */
-    pthread_mutex_lock(&heap->lock);
+    mpool_wait(mpool_others_are_done, &heap->in_transit, MPOOL_FOREVER); /* of threads that exit */
+    mpool_mutex_lock(&heap->lock);
     mpool_depots_empty(heap);
     MPOOL_LIST_EACH (at, &heap->busy) {
         mpool_central_forget(mpool_segment_of(at));
         heap->in_transit++;
     }
-    mpool_heap_settle_and_unlock(heap, true);
+    mpool_heap_unlock(heap, true);
     mpool_segments_unmap(heap, &heap->busy);
     if (heap->source.close)
         heap->source.close(heap->source.arg);
     free_heap(heap);
 }
 
-static mpool_status_t read_source(mpool_source_t *ours, const mpool_source_t *theirs)
+void mpool_heap_open_fast_path(mpool_module_t *module, bool for_alloc)
+{
+    if (module->finalize != heap_finalize)
+        return;
+    mpool_heap_t *heap = mpool_heap_of(module);
+    heap->is_direct = true;
+    if (for_alloc && heap->cache_budget) {
+        heap->pool->cpu_slots = heap->cpu_slots;
+        heap->pool->cpu_count = heap->source.cpu_count;
+        heap->pool->cache_slot = heap->cpu_slots ? MPOOL_SLOT_BY_CPU : heap->arenas[0].slot;
+    }
+}
+
+mpool_status_t mpool_source_read(mpool_source_t *ours, const mpool_source_t *theirs)
 {
     mpool_status_t status = mpool_sized_read(
         ours, sizeof *ours, theirs, MPOOL_SIZE_THROUGH(mpool_source_t, unmap), "mpool_source_t");
@@ -198,23 +224,25 @@ static mpool_status_t read_source(mpool_source_t *ours, const mpool_source_t *th
     return MPOOL_OK;
 }
 
-static mpool_heap_t *new_heap(const mpool_source_t *source)
+static mpool_heap_t *new_heap(const mpool_request_t *request, const mpool_source_t *source)
 {
     unsigned arena_count = 1;
     for (size_t cpu = 0; cpu < source->cpu_count; cpu++)
         arena_count = (unsigned)mpool_max(arena_count, source->cpu_domains[cpu] + 1U);
-    mpool_heap_t *heap = calloc(1, sizeof *heap + arena_count * sizeof heap->arenas[0]);
+    mpool_heap_t *heap = mpool_metadata_alloc(sizeof *heap + arena_count * sizeof heap->arenas[0]);
     if (!heap)
         return NULL;
-    if (arena_count > 1 && !(heap->cpu_slots = calloc(source->cpu_count, sizeof(uint32_t)))) {
-        free(heap);
+    if (arena_count > 1 &&
+        !(heap->cpu_slots = mpool_metadata_alloc(source->cpu_count * sizeof(uint32_t)))) {
+        mpool_metadata_free(heap);
         return NULL;
     }
-    heap->module = (mpool_module_t){.struct_size = sizeof heap->module,
-                                    .capabilities = source->capabilities,
-                                    .default_align = source->default_align,
+    heap->module = (mpool_module_t){.struct_size = MPOOL_FIRST_MODULE_SIZE,
+                                    .capabilities = source->capabilities | MPOOL_CAN_ALLOC,
+                                    .default_align = source->default_align ? source->default_align
+                                                                           : MPOOL_DEFAULT_ALIGN,
                                     .alloc = mpool_heap_alloc,
-                                    .realloc = mpool_block_resize_or_move,
+                                    .realloc = mpool_resize_or_move,
                                     .free = heap_free,
                                     .release_memory = mpool_release_needs_nothing,
                                     .finalize = heap_finalize,
@@ -226,7 +254,10 @@ static mpool_heap_t *new_heap(const mpool_source_t *source)
                                     .copy = source->copy ? heap_copy : NULL,
                                     .zero = source->zero ? heap_zero : NULL};
     heap->source = *source;
-    mpool_os_mutex_init(&heap->lock);
+    heap->refused_size = SIZE_MAX;
+    heap->vacancy = (mpool_vacancy_t){.cpu_domains = source->cpu_domains,
+                                      .cpu_count = source->cpu_count,
+                                      .domain_count = arena_count};
     mpool_list_init(&heap->busy);
     mpool_list_init(&heap->idle);
     mpool_list_init(&heap->surplus);
@@ -237,25 +268,28 @@ static mpool_heap_t *new_heap(const mpool_source_t *source)
         for (size_t size_class = 0; size_class < MPOOL_SLAB_CLASSES; size_class++)
             mpool_list_init(&heap->arenas[i].slabs[size_class]);
     }
+    heap->pool = request->pool;
+    heap->component = request->component;
+    mpool_mutex_init(&heap->lock, MPOOL_LOCK_HEAP, mpool_threads_after_fork);
     return heap;
 }
 
 static mpool_status_t read_limits(mpool_heap_t *heap, const mpool_request_t *request)
 {
-    size_t granularity = heap->source.granularity;
-    mpool_status_t status = mpool_request_check_size(request, granularity);
-    if (status != MPOOL_OK)
-        return status;
-    heap->limit =
-        mpool_round_down((uint64_t)mpool_request_number(request, "size", INT64_MAX), granularity);
-    bool frugal = heap->source.flags & MPOOL_SOURCE_FRUGAL;
-    heap->idle_keep = (uint64_t)mpool_request_number(
-        request, "idle_keep", frugal ? 0 : mpool_param("mpool_base_idle_keep").number);
-    uint64_t budget = (uint64_t)mpool_request_number(
-        request, "thread_cache",
-        frugal ? FRUGAL_CACHE : mpool_param("mpool_base_thread_cache").number);
+    const mpool_source_t *source = &heap->source;
+    bool frugal = source->flags & MPOOL_SOURCE_FRUGAL;
+    uint64_t size = INT64_MAX;
+    uint64_t budget =
+        frugal ? FRUGAL_CACHE : (uint64_t)mpool_param("mpool_base_thread_cache").number;
+    heap->idle_keep = frugal ? 0 : (uint64_t)mpool_param("mpool_base_idle_keep").number;
+    mpool_status_t status = mpool_request_bytes(request, "size", source->capacity, &size);
+    if (status == MPOOL_OK)
+        status = mpool_request_bytes(request, "idle_keep", source->capacity, &heap->idle_keep);
+    if (status == MPOOL_OK)
+        status = mpool_request_bytes(request, "thread_cache", source->capacity, &budget);
+    heap->limit = mpool_round_down(size, source->granularity);
     heap->cache_budget = mpool_min(budget, heap->limit / 4);
-    return MPOOL_OK;
+    return status == MPOOL_OK ? mpool_request_check_size(size, source->granularity) : status;
 }
 
 mpool_status_t mpool_heap_create(const mpool_request_t *request, const mpool_source_t *source,
@@ -264,13 +298,12 @@ mpool_status_t mpool_heap_create(const mpool_request_t *request, const mpool_sou
     if (!request || !mpool_request_pool(request) || !module)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "call mpool_heap_create from a component's `create`");
     mpool_source_t ours;
-    mpool_status_t status = read_source(&ours, source);
+    mpool_status_t status = mpool_source_read(&ours, source);
     if (status != MPOOL_OK)
         return status;
-    mpool_heap_t *heap = new_heap(&ours);
+    mpool_heap_t *heap = new_heap(request, &ours);
     if (!heap)
         return MPOOL_FAIL_METADATA();
-    heap->pool = mpool_request_pool(request);
     status = read_limits(heap, request);
     if (status == MPOOL_OK)
         status = mpool_threads_add_heap(heap);
@@ -280,10 +313,11 @@ mpool_status_t mpool_heap_create(const mpool_request_t *request, const mpool_sou
     }
     for (size_t cpu = 0; heap->cpu_slots && cpu < ours.cpu_count; cpu++)
         heap->cpu_slots[cpu] = heap->arenas[ours.cpu_domains[cpu]].slot;
-    if (!heap->pool->primary.module)
-        heap->pool->shape =
-            (mpool_shape_t){.unit = ours.granularity,
-                            .limit = mpool_request_hint(request, "size") ? heap->limit : 0};
+    mpool_request_t *answer = (mpool_request_t *)request;
+    answer->heap = &heap->module;
+    answer->vacancy = &heap->vacancy;
+    answer->shape = (mpool_shape_t){.unit = ours.granularity,
+                                    .limit = mpool_request_hint(request, "size") ? heap->limit : 0};
     *module = &heap->module;
     return MPOOL_OK;
 }

@@ -1,64 +1,44 @@
 /* A module over one range: the shadow allocator behind a lock, with an index for each unit. */
-#include "heap/range.h"
-
-#include "base/block.h"
-#include "base/pool.h"
 #include "heap/alloc.h"
+#include "heap/heap.h"
+#include "pool/resize.h"
 #include "shadow/shadow_internal.h"
-#include "util/callout.h"
-#include "util/error.h"
-#include "util/fork.h"
+#include "util/block_errors.h"
 #include "util/os.h"
-
-#include <mpool/heap.h>
-#include <stdlib.h>
-#include <string.h>
+#include "util/wait.h"
 
 typedef struct {
     mpool_module_t module;
     mpool_range_t range;
+    mpool_range_extension_t extension;
     mpool_t *pool;
+    const char *component;
     unsigned unit_shift;
-    mpool_list_t link; /* under `ranges_lock` */
     atomic_bool unclaimed;
     atomic_uint unclaiming; /* late frees that are still at it */
-
-    pthread_mutex_t lock; /* after `ranges_lock`; guards all below */
-    mpool_shadow_t *shadow;
-    mpool_stats_t stats;
+    mpool_vacancy_t vacancy;
     enum {
         OURS,
         INHERITED, /* over a fork, and not looked at yet */
         PARENTS
-    } ownership;
-} range_heap_t;
+    } _Atomic ownership;
 
-static pthread_mutex_t ranges_lock = PTHREAD_MUTEX_INITIALIZER;
-static mpool_list_t ranges = MPOOL_LIST_INIT(ranges);
+    mpool_mutex_t lock; /* guards all below */
+    mpool_shadow_t *shadow;
+    mpool_stats_t stats;
+} range_heap_t;
 
 static range_heap_t *heap_of(void *module)
 {
     return MPOOL_CONTAINER_OF(module, range_heap_t, module);
 }
 
-static void lock_for_fork(void)
+static void after_fork(mpool_mutex_t *lock)
 {
-    pthread_mutex_lock(&ranges_lock);
-    MPOOL_LIST_EACH (at, &ranges)
-        pthread_mutex_lock(&MPOOL_CONTAINER_OF(at, range_heap_t, link)->lock);
-}
-
-static void unlock_after_fork(bool in_child)
-{
-    MPOOL_LIST_EACH (at, &ranges) {
-        range_heap_t *heap = MPOOL_CONTAINER_OF(at, range_heap_t, link);
-        if (in_child && heap->ownership == OURS)
-            heap->ownership = INHERITED;
-        if (in_child)
-            heap->unclaiming = 0;
-        pthread_mutex_unlock(&heap->lock);
-    }
-    pthread_mutex_unlock(&ranges_lock);
+    range_heap_t *heap = MPOOL_CONTAINER_OF(lock, range_heap_t, lock);
+    if (heap->ownership == OURS)
+        heap->ownership = INHERITED;
+    heap->unclaiming = mpool_callout_share(&heap->unclaiming);
 }
 
 static bool is_private(const mpool_range_t *range)
@@ -68,16 +48,23 @@ static bool is_private(const mpool_range_t *range)
 }
 
 /* The caller's range may be a shared mapping, in which a child's blocks would be the parent's. */
-static mpool_status_t lock_if_ours(range_heap_t *heap)
+static MPOOL_NOINLINE mpool_status_t check_ownership(range_heap_t *heap)
 {
-    pthread_mutex_lock(&heap->lock);
-    if (MPOOL_UNLIKELY(heap->ownership == INHERITED))
+    if (heap->ownership == INHERITED)
         heap->ownership = is_private(&heap->range) ? OURS : PARENTS;
-    if (MPOOL_LIKELY(heap->ownership == OURS))
+    if (heap->ownership == OURS)
         return MPOOL_OK;
-    pthread_mutex_unlock(&heap->lock);
     return MPOOL_FAIL(MPOOL_ERR_FORKED, "this pool's range is shared with the parent process; "
                                         "after fork, use a pool of private pages");
+}
+
+MPOOL_INLINE mpool_status_t lock_if_ours(range_heap_t *heap)
+{
+    mpool_status_t status =
+        MPOOL_LIKELY(MPOOL_LOAD(heap->ownership) == OURS) ? MPOOL_OK : check_ownership(heap);
+    if (status == MPOOL_OK)
+        mpool_mutex_lock(&heap->lock);
+    return status;
 }
 
 static uint64_t units_for(const range_heap_t *heap, size_t size)
@@ -92,6 +79,8 @@ static uint64_t index_of(const range_heap_t *heap, const void *address)
 
 static void count_in_use(range_heap_t *heap, uint64_t old_units, uint64_t units)
 {
+    if (units < old_units)
+        mpool_vacancy_change(&heap->vacancy);
     heap->stats.in_use += (units - old_units) << heap->unit_shift;
     heap->stats.peak = mpool_max(heap->stats.peak, heap->stats.in_use);
 }
@@ -111,11 +100,11 @@ static mpool_status_t range_alloc(mpool_module_t *module, size_t size, size_t al
         heap->stats.allocations++;
         count_in_use(heap, 0, units);
     }
-    pthread_mutex_unlock(&heap->lock);
+    mpool_mutex_unlock(&heap->lock);
     if (status != MPOOL_OK)
-        return mpool_error_is_metadata() ? status
-                                         : mpool_fail_full(module, heap->pool->component, size,
-                                                           align, heap->range.remedy);
+        return mpool_error_is_metadata() || MPOOL_LOAD(heap->vacancy.in_haste)
+                   ? status
+                   : mpool_fail_full(module, heap->component, size, align, heap->range.remedy);
     void *address = (void *)(index << heap->unit_shift);
     if (flags & MPOOL_ALLOC_ZERO)
         status = mpool_zero_or_free(module, address, size);
@@ -140,8 +129,8 @@ static mpool_status_t lock_block(range_heap_t *heap, const void *address,
     bool found = find_block(heap, address, block);
     if (found && !block->marked)
         return MPOOL_OK;
-    pthread_mutex_unlock(&heap->lock);
-    return found ? mpool_fail_lent(address) : mpool_fail_not_a_block(address);
+    mpool_mutex_unlock(&heap->lock);
+    return found ? MPOOL_FAIL_LENT(address) : MPOOL_FAIL_NOT_A_BLOCK(address);
 }
 
 static void unclaim_once(range_heap_t *heap)
@@ -154,13 +143,16 @@ static void unclaim_once(range_heap_t *heap)
 static void unlock_and_unclaim_if_spent(range_heap_t *heap)
 {
     bool spent = heap->stats.live_blocks == 0 && heap->pool->state == MPOOL_POOL_RETIRED &&
-                 !heap->pool->host.pool;
+                 !heap->pool->host;
     if (spent)
         heap->unclaiming++;
-    pthread_mutex_unlock(&heap->lock);
+    mpool_mutex_unlock(&heap->lock);
     if (spent) {
+        mpool_callout_t callout;
+        mpool_callout_begin(&callout, &heap->unclaiming, 1);
         unclaim_once(heap);
-        heap->unclaiming--;
+        mpool_callout_end(&callout);
+        mpool_count_down(&heap->unclaiming);
     }
 }
 
@@ -191,7 +183,7 @@ static mpool_status_t range_resize(mpool_module_t *module, void *address, size_t
         units == block.count || mpool_shadow_resize(heap->shadow, index_of(heap, address), units);
     if (*resized)
         count_in_use(heap, block.count, units);
-    pthread_mutex_unlock(&heap->lock);
+    mpool_mutex_unlock(&heap->lock);
     return MPOOL_OK;
 }
 
@@ -199,9 +191,9 @@ static bool range_inspect(mpool_module_t *module, const void *address, size_t *s
 {
     range_heap_t *heap = heap_of(module);
     mpool_shadow_block_t block;
-    pthread_mutex_lock(&heap->lock);
+    mpool_mutex_lock(&heap->lock);
     bool found = find_block(heap, address, &block);
-    pthread_mutex_unlock(&heap->lock);
+    mpool_mutex_unlock(&heap->lock);
     if (found) {
         *size = block.count << heap->unit_shift;
         *align = block.align << heap->unit_shift;
@@ -224,14 +216,14 @@ static mpool_status_t range_lend(mpool_module_t *module, void *base, size_t size
         mpool_shadow_mark(heap->shadow, start, lent);
         *block = (void *)(start << heap->unit_shift);
     }
-    pthread_mutex_unlock(&heap->lock);
-    return found ? MPOOL_OK : mpool_fail_not_in_one_block(base, size);
+    mpool_mutex_unlock(&heap->lock);
+    return found ? MPOOL_OK : MPOOL_FAIL_NOT_IN_ONE_BLOCK(base, size);
 }
 
 /* The range is one piece, and goes back only once the pool can hand out no more. */
 static mpool_status_t range_trim(mpool_module_t *module)
 {
-    pthread_mutex_lock(&heap_of(module)->lock);
+    mpool_mutex_lock(&heap_of(module)->lock);
     unlock_and_unclaim_if_spent(heap_of(module));
     return MPOOL_OK;
 }
@@ -239,10 +231,10 @@ static mpool_status_t range_trim(mpool_module_t *module)
 static void range_stats(mpool_module_t *module, mpool_stats_t *stats)
 {
     range_heap_t *heap = heap_of(module);
-    pthread_mutex_lock(&heap->lock);
-    *stats = heap->stats;
-    stats->largest_free = mpool_shadow_largest_free(heap->shadow) << heap->unit_shift;
-    pthread_mutex_unlock(&heap->lock);
+    mpool_mutex_lock(&heap->lock);
+    heap->stats.largest_free = mpool_shadow_largest_free(heap->shadow) << heap->unit_shift;
+    mpool_stats_write(stats, heap->stats);
+    mpool_mutex_unlock(&heap->lock);
 }
 
 static mpool_status_t range_copy(void *module, void *to, const void *from, size_t size)
@@ -257,19 +249,22 @@ static mpool_status_t range_zero(void *module, void *block, size_t size)
     return range->zero(range->arg, block, size);
 }
 
+static void *range_extension(mpool_module_t *module, const char *name, const void *block)
+{
+    (void)block;
+    return strcmp(name, MPOOL_RANGE_EXTENSION) == 0 ? &heap_of(module)->extension : NULL;
+}
+
 static void range_finalize(mpool_module_t *module)
 {
     range_heap_t *heap = heap_of(module);
-    pthread_mutex_lock(&ranges_lock);
-    mpool_list_remove(&heap->link);
-    pthread_mutex_unlock(&ranges_lock);
-    mpool_await_all(&heap->unclaiming);
+    mpool_wait(mpool_others_are_done, &heap->unclaiming, MPOOL_FOREVER);
     unclaim_once(heap);
     if (heap->range.close)
         heap->range.close(heap->range.arg);
     mpool_shadow_destroy(heap->shadow);
-    pthread_mutex_destroy(&heap->lock);
-    free(heap);
+    mpool_mutex_destroy(&heap->lock);
+    mpool_metadata_free(heap);
 }
 
 static mpool_status_t carve(range_heap_t *heap)
@@ -286,21 +281,40 @@ static mpool_status_t carve(range_heap_t *heap)
                               : status;
 }
 
-mpool_status_t mpool_range_create(mpool_t *pool, const mpool_range_t *range,
-                                  mpool_module_t **module)
+static mpool_status_t read_range(mpool_range_t *ours, const mpool_range_t *theirs)
 {
-    static const mpool_fork_hooks_t fork_hooks = {lock_for_fork, unlock_after_fork};
-    mpool_status_t status = mpool_fork_watch(MPOOL_LAYER_RANGE_HEAPS, &fork_hooks);
+    mpool_status_t status = mpool_sized_read(
+        ours, sizeof *ours, theirs, MPOOL_SIZE_THROUGH(mpool_range_t, close), "mpool_range_t");
     if (status != MPOOL_OK)
         return status;
-    range_heap_t *heap = malloc(sizeof *heap);
+    ours->unit = ours->unit ? ours->unit : MPOOL_DEFAULT_ALIGN;
+    ours->default_align = ours->default_align ? ours->default_align : MPOOL_DEFAULT_ALIGN;
+    ours->remedy = ours->remedy ? ours->remedy : "raise the size of its range";
+    if (!mpool_is_power_of_two(ours->unit))
+        return MPOOL_FAIL(MPOOL_ERR_INVALID, "a range's unit of %zu is no power of two",
+                          ours->unit);
+    return MPOOL_OK;
+}
+
+mpool_status_t mpool_heap_create_fixed(const mpool_request_t *request, const mpool_range_t *range,
+                                       mpool_module_t **module)
+{
+    if (!request || !request->pool || !module)
+        return MPOOL_FAIL(MPOOL_ERR_INVALID,
+                          "call mpool_heap_create_fixed from a component's `create`");
+    mpool_range_t ours;
+    mpool_status_t status = read_range(&ours, range);
+    if (status != MPOOL_OK)
+        return status;
+    range = &ours;
+    range_heap_t *heap = mpool_metadata_alloc(sizeof *heap);
     if (!heap)
         return MPOOL_FAIL_METADATA();
-    *heap = (range_heap_t){.module = {.struct_size = sizeof heap->module,
-                                      .capabilities = range->capabilities,
+    *heap = (range_heap_t){.module = {.struct_size = MPOOL_FIRST_MODULE_SIZE,
+                                      .capabilities = range->capabilities | MPOOL_CAN_ALLOC,
                                       .default_align = range->default_align,
                                       .alloc = range_alloc,
-                                      .realloc = mpool_block_resize_or_move,
+                                      .realloc = mpool_resize_or_move,
                                       .free = range_free,
                                       .release_memory = mpool_release_needs_nothing,
                                       .finalize = range_finalize,
@@ -310,9 +324,13 @@ mpool_status_t mpool_range_create(mpool_t *pool, const mpool_range_t *range,
                                       .lend = range_lend,
                                       .resize = range_resize,
                                       .copy = range->copy ? range_copy : NULL,
-                                      .zero = range->zero ? range_zero : NULL},
+                                      .zero = range->zero ? range_zero : NULL,
+                                      .extension = range_extension},
                            .range = *range,
-                           .pool = pool,
+                           .extension = {&heap->module, *range},
+                           .pool = request->pool,
+                           .component = request->component,
+                           .vacancy = {.domain_count = 1},
                            .unit_shift = mpool_lowest_bit(range->unit),
                            .stats = {.struct_size = sizeof heap->stats,
                                      .reserved = range->size,
@@ -321,47 +339,33 @@ mpool_status_t mpool_range_create(mpool_t *pool, const mpool_range_t *range,
     status = carve(heap);
     if (status != MPOOL_OK) {
         mpool_shadow_destroy(heap->shadow);
-        free(heap);
+        mpool_metadata_free(heap);
         return status;
     }
-    mpool_os_mutex_init(&heap->lock);
-    pthread_mutex_lock(&ranges_lock);
-    mpool_list_append(&ranges, &heap->link);
-    pthread_mutex_unlock(&ranges_lock);
-    pool->shape = (mpool_shape_t){.unit = range->unit, .limit = range->size, .fixed = true};
+    mpool_mutex_init(&heap->lock, MPOOL_LOCK_HEAP, after_fork);
+    mpool_request_t *answer = (mpool_request_t *)request;
+    answer->heap = &heap->module;
+    answer->vacancy = &heap->vacancy;
+    answer->shape = (mpool_shape_t){.unit = range->unit, .limit = range->size, .fixed = true};
     *module = &heap->module;
     return MPOOL_OK;
 }
 
-const mpool_range_t *mpool_range_of(const mpool_t *pool)
-{
-    return pool->primary.ops.finalize == range_finalize ? &heap_of(pool->primary.module)->range
-                                                        : NULL;
-}
-
 mpool_status_t mpool_heap_over_range(const mpool_request_t *request, mpool_module_t **module)
 {
-    mpool_t *pool = request ? mpool_request_pool(request) : NULL;
-    if (!pool || !module || !mpool_request_options(request)->base)
+    if (!request || !request->pool || !module || !request->options.base)
         return MPOOL_FAIL(MPOOL_ERR_INVALID,
                           "call mpool_heap_over_range from `create`, for a request with a range");
-    const mpool_options_t *options = mpool_request_options(request);
-    unsigned capabilities = MPOOL_CAN_CPU_ACCESS | MPOOL_CAN_MPI_ALLOC_MEM | MPOOL_CAN_FORK;
-    if (pool->host.pool)
-        capabilities = pool->host.backend->ops.capabilities;
-    else if (options->copy || options->zero)
-        capabilities = 0;
-    size_t limit = (size_t)mpool_request_number(request, "size", INT64_MAX);
-    return mpool_range_create(pool,
-                              &(mpool_range_t){.base = options->base,
-                                               .size = mpool_min(options->size, limit),
-                                               .unit = MPOOL_DEFAULT_ALIGN,
-                                               .capabilities = capabilities,
-                                               .remedy = limit < options->size
-                                                             ? "raise the hint size="
-                                                             : "raise the size of its range",
-                                               .copy = options->copy,
-                                               .zero = options->zero,
-                                               .arg = options->arg},
-                              module);
+    const mpool_options_t *options = &request->options;
+    uint64_t limit = options->size;
+    mpool_status_t status = mpool_request_bytes(request, "size", options->size, &limit);
+    mpool_range_t range = {.struct_size = sizeof range,
+                           .base = options->base,
+                           .size = mpool_min(options->size, limit),
+                           .capabilities = request->range_capabilities,
+                           .remedy = limit < options->size ? "raise the hint size=" : NULL,
+                           .copy = options->copy,
+                           .zero = options->zero,
+                           .arg = options->arg};
+    return status == MPOOL_OK ? mpool_heap_create_fixed(request, &range, module) : status;
 }

@@ -1,6 +1,6 @@
 #include "heap/records.h"
 
-#include "util/os.h"
+#include "util/metadata.h"
 
 #define FIRST_CHUNK (2 * MPOOL_KIB)
 #define LARGEST_CHUNK (2 * MPOOL_MIB)
@@ -10,20 +10,20 @@ typedef struct mpool_record_chunk {
     size_t size;
 } chunk_t;
 
+/* A chunk leaves one line to the metadata's own header, so that a large one is whole pages. */
 void *mpool_records_carve(mpool_records_t *records, size_t lines)
 {
     size_t size = lines * MPOOL_CACHE_LINE;
     if (records->left < size) {
         size_t chunk_size =
             records->chunks ? mpool_min(2 * records->chunks->size, LARGEST_CHUNK) : FIRST_CHUNK;
-        chunk_t *chunk = mpool_os_table_alloc(chunk_size);
+        chunk_t *chunk = mpool_metadata_alloc(chunk_size - MPOOL_CACHE_LINE);
         if (!chunk)
             return NULL;
         *chunk = (chunk_t){records->chunks, chunk_size};
-        size_t header = mpool_round_up((uintptr_t)(chunk + 1), MPOOL_CACHE_LINE) - (uintptr_t)chunk;
         records->chunks = chunk;
-        records->next = (char *)chunk + header;
-        records->left = chunk_size - header;
+        records->next = (char *)chunk + MPOOL_CACHE_LINE;
+        records->left = chunk_size - 2 * (size_t)MPOOL_CACHE_LINE;
     }
     records->next += size;
     records->left -= size;
@@ -34,6 +34,6 @@ void mpool_records_destroy(mpool_records_t *records)
 {
     for (chunk_t *chunk = records->chunks, *older = NULL; chunk; chunk = older) {
         older = chunk->older;
-        mpool_os_table_free(chunk, chunk->size);
+        mpool_metadata_free(chunk);
     }
 }

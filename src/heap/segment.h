@@ -1,4 +1,4 @@
-/* Segments: how they are sized, when they go back, and the calls to the source. */
+/* Segments: how they are sized, and the calls to the source. */
 #ifndef MPOOL_HEAP_SEGMENT_H
 #define MPOOL_HEAP_SEGMENT_H
 
@@ -42,11 +42,5 @@ static inline mpool_heap_segment_t *mpool_segment_of_extent(mpool_arena_t *arena
 /* True if the bytes were never handed out before. */
 bool mpool_segment_use(mpool_heap_segment_t *segment, char *start, size_t bytes);
 void mpool_segment_unuse(mpool_heap_segment_t *segment, size_t bytes);
-
-/* Whether most of the reserve is free, and more of it than the pool would keep idle. */
-bool mpool_segments_are_sparse(const mpool_heap_t *heap);
-
-/* Unlocks, and unmaps the idle segments that the rule gives back, or all of them. */
-void mpool_heap_settle_and_unlock(mpool_heap_t *heap, bool all);
 
 #endif

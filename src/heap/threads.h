@@ -8,6 +8,9 @@
 mpool_status_t mpool_threads_add_heap(mpool_heap_t *heap);
 void mpool_threads_remove_heap(mpool_heap_t *heap);
 
+/* The `after_fork` of a heap's lock. */
+void mpool_threads_after_fork(mpool_mutex_t *lock);
+
 /* Locks the heap, and returns this thread's cache of the arena; NULL if it can't have one. */
 mpool_cache_t *mpool_heap_lock_with_cache(mpool_arena_t *arena);
 

@@ -1,8 +1,8 @@
 #include "monitor/monitor.h"
 
 #include "util/error.h"
-#include "util/fork.h"
 #include "util/os.h"
+#include "util/wait.h"
 
 #include <errno.h>
 #include <string.h>
@@ -14,7 +14,15 @@
 
 const uint64_t mpool_monitor_zero;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Whoever sets CHANGING starts or stops the monitor, which may call a vendor's library. */
+enum {
+    STOPPED,
+    CHANGING,
+    RUNNING
+};
+
+/* That library may be waiting for this thread, as the loader does for a constructor. */
+#define LONGEST_WAIT (5 * MPOOL_PATIENCE)
 
 static bool watch_nothing(void *base, size_t size)
 {
@@ -41,70 +49,95 @@ mpool_monitor_t *mpool_monitor_named(const char *name)
     return NULL;
 }
 
-void mpool_monitors_lock(void)
+static void after_fork(mpool_mutex_t *unused)
 {
-    pthread_mutex_lock(&lock);
-}
-
-void mpool_monitors_unlock(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-static void unlock_after_fork(bool in_child)
-{
-    for (size_t i = 0; in_child && i < MPOOL_COUNT_OF(monitors); i++) {
-        mpool_listeners_after_fork(&monitors[i]->listeners);
-        if (monitors[i]->running && monitors[i]->forget && monitors[i]->forget())
-            monitors[i]->running = false;
+    (void)unused;
+    for (size_t i = 0; i < MPOOL_COUNT_OF(monitors); i++) {
+        mpool_monitor_t *monitor = monitors[i];
+        mpool_observers_after_fork(&monitor->observers);
+        if ((monitor->state != STOPPED && monitor->forget && monitor->forget()) ||
+            monitor->state == CHANGING)
+            monitor->state = STOPPED;
     }
-    mpool_monitors_unlock();
 }
 
-static mpool_status_t start(mpool_monitor_t *monitor)
+static bool is_steady(const void *monitor)
 {
-    mpool_status_t status = monitor->running || !monitor->start ? MPOOL_OK : monitor->start();
-    monitor->running = status == MPOOL_OK;
+    return ((const mpool_monitor_t *)monitor)->state != CHANGING;
+}
+
+static bool seize(mpool_monitor_t *monitor, int from)
+{
+    return atomic_compare_exchange_strong(&monitor->state, &from, CHANGING);
+}
+
+static void set_state(mpool_monitor_t *monitor, int state)
+{
+    monitor->state = state;
+    mpool_signal();
+}
+
+/* The caller counts as a user. */
+static mpool_status_t ensure_running(mpool_monitor_t *monitor)
+{
+    MPOOL_DEFER_CANCELLATION;
+    mpool_status_t status =
+        monitor->state == RUNNING || !monitor->load ? MPOOL_OK : monitor->load();
+    while (status == MPOOL_OK && monitor->state != RUNNING) {
+        if (seize(monitor, STOPPED)) {
+            status = monitor->start ? monitor->start() : MPOOL_OK;
+            set_state(monitor, status == MPOOL_OK ? RUNNING : STOPPED);
+        } else if (!mpool_wait(is_steady, monitor, LONGEST_WAIT)) {
+            status = MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                                "another thread is stuck starting or stopping the "
+                                "%s monitor; try again once this thread has left the loader",
+                                monitor->name);
+        }
+    }
     return status;
 }
 
-mpool_status_t mpool_monitor_join(mpool_monitor_t *monitor, mpool_release_fn fn, void *arg)
+/* Either this sees a new user, or that one sees CHANGING. */
+static void drop_user(mpool_monitor_t *monitor)
 {
-    static const mpool_fork_hooks_t fork_hooks = {mpool_monitors_lock, unlock_after_fork};
-    mpool_status_t status = mpool_fork_watch(MPOOL_LAYER_MONITORS, &fork_hooks);
-    if (status != MPOOL_OK)
-        return status;
-    mpool_monitors_lock();
-    monitor->users++;
-    status = start(monitor);
-    mpool_monitors_unlock();
-    if (status == MPOOL_OK && !mpool_monitor_settle(monitor))
-        status = MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s", monitor->why_deaf);
-    if (status == MPOOL_OK)
-        status = mpool_listeners_add(&monitor->listeners, fn, arg);
-    if (status != MPOOL_OK)
-        mpool_monitor_leave(monitor, NULL, NULL);
-    return status;
-}
-
-void mpool_monitor_leave(mpool_monitor_t *monitor, mpool_release_fn fn, void *arg)
-{
-    mpool_listeners_remove(&monitor->listeners, fn, arg);
-    mpool_monitors_lock();
-    if (--monitor->users == 0 && atomic_exchange(&monitor->running, false) && monitor->stop)
+    MPOOL_DEFER_CANCELLATION;
+    if (--monitor->users > 0 || !seize(monitor, RUNNING))
+        return;
+    bool stops = monitor->users == 0;
+    if (stops && monitor->stop)
         monitor->stop();
-    mpool_monitors_unlock();
+    set_state(monitor, stops ? STOPPED : RUNNING);
 }
 
+mpool_status_t mpool_monitor_join(mpool_monitor_t *monitor, mpool_observer_t observer)
+{
+    mpool_after_fork(MPOOL_LOCK_MONITORS, after_fork);
+    monitor->users++;
+    mpool_status_t status = ensure_running(monitor);
+    if (status == MPOOL_OK && !mpool_monitor_drain(monitor))
+        status = MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s", monitor->why_unreliable);
+    if (status == MPOOL_OK)
+        status = mpool_observers_add(&monitor->observers, observer);
+    if (status != MPOOL_OK)
+        drop_user(monitor);
+    return status;
+}
+
+void mpool_monitor_leave(mpool_monitor_t *monitor, mpool_observer_t observer)
+{
+    mpool_observers_remove(&monitor->observers, observer);
+    drop_user(monitor);
+}
+
+/* A forked child starts the monitor again here. */
 bool mpool_monitor_watch(mpool_monitor_t *monitor, void *base, size_t size)
 {
-    if (!monitor->running) {
-        mpool_monitors_lock();
-        if (monitor->users)
-            start(monitor);
-        mpool_monitors_unlock();
+    if (monitor->state != RUNNING) {
+        if (monitor->users++ > 0)
+            ensure_running(monitor);
+        drop_user(monitor);
     }
-    return monitor->running && monitor->watch(base, size);
+    return monitor->state == RUNNING && monitor->watch(base, size);
 }
 
 typedef struct {
@@ -112,11 +145,19 @@ typedef struct {
     atomic_bool heard;
 } proof_t;
 
-static void hear_proof(void *base, size_t size, void *arg)
+static mpool_status_t hear_proof(const mpool_event_t *event, void *arg)
 {
     proof_t *proof = arg;
-    if (proof->page - (uintptr_t)base < size)
+    if (proof->page - (uintptr_t)event->base < event->size) {
         proof->heard = true;
+        mpool_signal();
+    }
+    return MPOOL_OK;
+}
+
+static bool was_heard(const void *proof)
+{
+    return ((const proof_t *)proof)->heard;
 }
 
 static bool hears(mpool_monitor_t *monitor, proof_t *proof, char *page, bool unmap)
@@ -129,9 +170,7 @@ static bool hears(mpool_monitor_t *monitor, proof_t *proof, char *page, bool unm
     else
         madvise(page, size, MADV_DONTNEED);
     /* A monitor with a thread of its own tells a moment later. */
-    for (unsigned rounds = 0; monitor->forget && !proof->heard && rounds < 20000;)
-        mpool_os_back_off(&rounds);
-    return proof->heard;
+    return mpool_wait(was_heard, proof, monitor->forget ? 2 * MPOOL_PATIENCE : 0);
 }
 
 mpool_status_t mpool_monitor_prove(mpool_monitor_t *monitor)
@@ -141,10 +180,15 @@ mpool_status_t mpool_monitor_prove(mpool_monitor_t *monitor)
     char *page = mpool_os_map(size, 0, 0);
     if (!page)
         return MPOOL_FAIL_METADATA();
-    mpool_status_t status = mpool_listeners_add(&monitor->listeners, hear_proof, &proof);
-    bool heard = monitor->watch(page, size) && hears(monitor, &proof, page, false);
-    heard &= hears(monitor, &proof, page, true);
-    mpool_listeners_remove(&monitor->listeners, hear_proof, &proof);
+    mpool_status_t status =
+        mpool_observers_add(&monitor->observers, (mpool_observer_t){hear_proof, .arg = &proof});
+    bool heard =
+        status == MPOOL_OK && monitor->watch(page, size) && hears(monitor, &proof, page, false);
+    if (heard)
+        heard = hears(monitor, &proof, page, true);
+    else
+        munmap(page, size);
+    mpool_observers_remove(&monitor->observers, (mpool_observer_t){hear_proof, .arg = &proof});
     if (status == MPOOL_OK && !heard)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
                           "the %s monitor did not hear a trial unmap; " MPOOL_USE_MANUAL_TEXT,

@@ -1,20 +1,22 @@
-/* Monitors hear of memory that leaves the process, and tell their listeners without a lock. */
+/* Monitors hear of memory that leaves the process, and tell their observers without a lock. */
 #ifndef MPOOL_MONITOR_MONITOR_H
 #define MPOOL_MONITOR_MONITOR_H
 
-#include "base/listeners.h"
+#include "pool/observers.h"
 
 #define MPOOL_MONITOR_CHOICES "ucm|userfaultfd|manual"
 
 #define MPOOL_USE_MANUAL_TEXT                                                                      \
     "use monitor=manual, and call mpool_release_memory from the runtime's own hooks"
 
-/* A NULL function has nothing to do. `start`, `stop` and `forget` run under the monitors' lock. */
+/* A NULL function has nothing to do. None runs under a lock. */
 typedef struct mpool_monitor {
     const char *name;
     /* Whether it could start, as far as that shows without changing the process. */
     mpool_status_t (*check)(void);
-    /* Proves that it hears a real unmap. */
+    /* Loads what it needs. Several threads may do so at once. */
+    mpool_status_t (*load)(void);
+    /* Proves that it hears a real unmap. One thread at a time starts or stops. */
     mpool_status_t (*start)(void);
     void (*stop)(void);
     /* In a forked child. True if it has to start again there. */
@@ -22,15 +24,15 @@ typedef struct mpool_monitor {
     /* Whether every release of this range that it knows of will be heard from now on. */
     bool (*watch)(void *base, size_t size);
     /* Returns once every release so far has been told; false if it no longer hears them. */
-    bool (*settle)(void);
-    const char *why_deaf;
+    bool (*drain_events)(void);
+    const char *why_unreliable;
 
-    /* While `*guard` equals `guard_value`, `settle` has nothing to do. */
+    /* While `*guard` equals `guard_value`, `drain_events` has nothing to do. */
     _Atomic(const volatile uint64_t *) guard;
     _Atomic uint64_t guard_value;
-    mpool_listeners_t listeners;
-    unsigned users;
-    atomic_bool running;
+    mpool_observers_t observers;
+    atomic_uint users;
+    atomic_int state; /* see monitor.c */
 } mpool_monitor_t;
 
 extern mpool_monitor_t mpool_ucm_monitor, mpool_userfaultfd_monitor;
@@ -40,27 +42,26 @@ extern mpool_monitor_t mpool_no_monitor;
 
 mpool_monitor_t *mpool_monitor_named(const char *name);
 
-/* `fn` then hears this monitor. It runs inside memory hooks, or on the monitor's own thread. */
-mpool_status_t mpool_monitor_join(mpool_monitor_t *monitor, mpool_release_fn fn, void *arg);
-void mpool_monitor_leave(mpool_monitor_t *monitor, mpool_release_fn fn, void *arg);
+/* The observer then hears this monitor. It runs inside memory hooks, or on the monitor's own
+ * thread. */
+mpool_status_t mpool_monitor_join(mpool_monitor_t *monitor, mpool_observer_t observer);
+void mpool_monitor_leave(mpool_monitor_t *monitor, mpool_observer_t observer);
 
 bool mpool_monitor_watch(mpool_monitor_t *monitor, void *base, size_t size);
 
-MPOOL_INLINE bool mpool_monitor_is_settled(mpool_monitor_t *monitor)
+MPOOL_INLINE bool mpool_monitor_is_drained(mpool_monitor_t *monitor)
 {
     uint64_t expected = MPOOL_ACQUIRE(monitor->guard_value);
     return *MPOOL_ACQUIRE(monitor->guard) == expected;
 }
 
-static inline bool mpool_monitor_settle(mpool_monitor_t *monitor)
+static inline bool mpool_monitor_drain(mpool_monitor_t *monitor)
 {
-    return mpool_monitor_is_settled(monitor) || monitor->settle();
+    return mpool_monitor_is_drained(monitor) || monitor->drain_events();
 }
 
 /* For the monitors themselves. */
 extern const uint64_t mpool_monitor_zero;
-void mpool_monitors_lock(void);
-void mpool_monitors_unlock(void);
 
 /* Releases real pages in several ways, and fails unless the monitor tells of each. */
 mpool_status_t mpool_monitor_prove(mpool_monitor_t *monitor);
@@ -68,8 +69,7 @@ mpool_status_t mpool_monitor_prove(mpool_monitor_t *monitor);
 /* False for device memory and holes, which no monitor hears of. */
 bool mpool_is_host_memory(void *base, size_t size);
 
-/* Before Linux 5.15 the kernel notes unmaps in flight in a flag, which two at once can clear early.
- */
+/* Before Linux 5.15, unmaps in flight share one flag, which two at once can clear early. */
 bool mpool_userfaultfd_is_exact(void);
 
 #endif

@@ -3,11 +3,12 @@
  * each other silently, so this looks before it loads, and keeps an eye on the patch afterwards.
  */
 #include "monitor/monitor.h"
-#include "monitor/patches.h"
-#include "monitor/ucx_loader.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/patches.h"
 #include "util/text.h"
+#include "util/turn.h"
+#include "util/ucx_loader.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -20,16 +21,19 @@ typedef struct {
 } ucm_api_t;
 
 static ucm_api_t api;
-static void *library;
-static const volatile uint64_t *munmap_code;
+static const mpool_symbol_t symbols[] = {MPOOL_SYMBOL(ucm_api_t, ucm_set_event_handler),
+                                         MPOOL_SYMBOL(ucm_api_t, ucm_unset_event_handler)};
+/* libucm can't be loaded without libucs, which brings it along. */
+static mpool_library_t library = MPOOL_LIBRARY("libucs.so.0", symbols, api);
+static _Atomic(const volatile uint64_t *) munmap_code;
 static atomic_bool displaced;
 
 static void on_event(ucm_event_type_t type, ucm_event_t *event, void *unused)
 {
     (void)unused;
     if (type == UCM_EVENT_VM_UNMAPPED)
-        mpool_listeners_notify(&mpool_ucm_monitor.listeners, event->vm_unmapped.address,
-                               event->vm_unmapped.size);
+        mpool_observers_tell_range(&mpool_ucm_monitor.observers, event->vm_unmapped.address,
+                                   event->vm_unmapped.size);
 }
 
 static void guard_patch(void)
@@ -54,31 +58,37 @@ static mpool_status_t fail_hook_mode(void)
 static mpool_status_t check(void)
 {
     const char *mode = getenv("UCX_MEM_MMAP_HOOK_MODE");
-    return mode && !mpool_text_equal_nocase(mode, "bistro") ? fail_hook_mode()
-                                                            : mpool_ucx_may_load();
+    if (mode && !mpool_text_equal_nocase(mode, "bistro"))
+        return fail_hook_mode();
+    return mpool_ucx_may_load()
+               ? MPOOL_OK
+               : MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                            "another library hooks munmap already, and UCX would overwrite its "
+                            "hooks; " MPOOL_USE_MANUAL_TEXT);
 }
 
-static mpool_status_t start(void)
+static mpool_status_t load(void)
 {
-    static const mpool_symbol_t symbols[] = {MPOOL_SYMBOL(ucm_api_t, ucm_set_event_handler),
-                                             MPOOL_SYMBOL(ucm_api_t, ucm_unset_event_handler)};
-    /* libucm can't be loaded without libucs, which brings it along. */
     mpool_status_t status = check();
-    if (status == MPOOL_OK && !library)
-        status = mpool_ucx_open("libucs.so.0", symbols, MPOOL_COUNT_OF(symbols), &api, &library);
-    if (status != MPOOL_OK)
+    if (status != MPOOL_OK || (status = mpool_ucx_open(&library)) != MPOOL_OK)
         return status;
     if (!(munmap_code = mpool_libc_function("munmap")))
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "the C library's munmap can't be found, as in a "
                                                  "static program; " MPOOL_USE_MANUAL_TEXT);
+    return MPOOL_OK;
+}
+
+static mpool_status_t start(void)
+{
     /* A patch that is there is UCX's own, or the host's; the proof shows if its events arrive. */
     int flags = mpool_libc_has_memory_hooks() ? UCM_EVENT_FLAG_NO_INSTALL : 0;
     if (api.ucm_set_event_handler(UCM_EVENT_VM_UNMAPPED | flags, 0, on_event, NULL) != UCS_OK)
         return MPOOL_FAIL(
             MPOOL_ERR_UNAVAILABLE,
             "UCX gives no memory events; unset UCX_MEM_EVENTS, or " MPOOL_USE_MANUAL_TEXT);
-    status = mpool_libc_is_patched("munmap") ? mpool_monitor_prove(&mpool_ucm_monitor)
-                                             : fail_hook_mode();
+    mpool_status_t status = mpool_libc_is_patched("munmap")
+                                ? mpool_monitor_prove(&mpool_ucm_monitor)
+                                : fail_hook_mode();
     if (status != MPOOL_OK) {
         stop();
         return status;
@@ -88,19 +98,18 @@ static mpool_status_t start(void)
     return MPOOL_OK;
 }
 
-/* The patch has changed. Anything may have gone unheard since, but the newcomer may pass events on.
- */
-static bool settle(void)
+/* The patch has changed. Releases may have gone unheard, but the newcomer may pass them on. */
+static bool drain_events(void)
 {
-    mpool_monitors_lock();
-    if (!displaced && !mpool_monitor_is_settled(&mpool_ucm_monitor)) {
-        mpool_listeners_notify(&mpool_ucm_monitor.listeners, NULL, SIZE_MAX);
-        mpool_saved_error_t saved;
-        mpool_error_save(&saved);
+    mpool_turn_t turn;
+    mpool_turn_begin(&turn, (uintptr_t)&displaced);
+    if (!displaced && !mpool_monitor_is_drained(&mpool_ucm_monitor)) {
+        mpool_observers_tell_range(&mpool_ucm_monitor.observers, NULL, SIZE_MAX);
+        mpool_saved_error_t saved = mpool_error_save();
         displaced = mpool_monitor_prove(&mpool_ucm_monitor) != MPOOL_OK;
-        mpool_error_restore(&saved);
+        mpool_error_restore(saved);
         if (displaced)
-            mpool_log(MPOOL_LOG_WARNING, "%s", mpool_ucm_monitor.why_deaf);
+            mpool_log(MPOOL_LOG_WARNING, "%s", mpool_ucm_monitor.why_unreliable);
         else
             guard_patch();
     }
@@ -108,7 +117,7 @@ static bool settle(void)
         mpool_ucm_monitor.guard_value = 1;
         mpool_ucm_monitor.guard = &mpool_monitor_zero;
     }
-    mpool_monitors_unlock();
+    mpool_turn_end(&turn);
     return !displaced;
 }
 
@@ -135,9 +144,10 @@ static bool watch(void *base, size_t size)
 mpool_monitor_t mpool_ucm_monitor = {
     .name = "ucm",
     .check = check,
+    .load = load,
     .start = start,
     .stop = stop,
     .watch = watch,
-    .settle = settle,
-    .why_deaf = "another library has replaced UCX's memory hooks; " MPOOL_USE_MANUAL_TEXT,
+    .drain_events = drain_events,
+    .why_unreliable = "another library has replaced UCX's memory hooks; " MPOOL_USE_MANUAL_TEXT,
     .guard = &mpool_monitor_zero};

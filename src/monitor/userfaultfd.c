@@ -3,12 +3,14 @@
  * protected, so there are no faults to serve.
  *
  * An address is free for reuse before its event is sent, and munmap returns before the event is
- * recorded. `settle` closes both races, at the price of a system call: the kernel answers EAGAIN
- * from the start of an unmap until its event is read, and `telling` covers the time from there.
+ * recorded. `drain_events` closes both races, at the price of a system call: the kernel answers
+ * EAGAIN from the start of an unmap until its event is read, and `telling` covers the time from
+ * there.
  */
 #include "monitor/monitor.h"
 #include "util/log.h"
 #include "util/os.h"
+#include "util/wait.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,22 +28,23 @@
 #define USER_MODE_ONLY 1 /* Linux 5.11; it lets any user open one */
 
 /* On some kernels a failed mremap leaves the count of unmaps in flight raised for good. */
-#define PATIENCE_MS 5000
+#define LONGEST_UNMAP_MS 5000
 static atomic_bool stuck;
 
 static atomic_int events = -1;
-static int stop_signal = -1;
+static atomic_int stop_signal = -1;
 static pthread_t reader;
 static atomic_ulong telling; /* odd while events are read but not yet told */
 
 static void tell(const struct uffd_msg *message)
 {
-    mpool_listeners_t *listeners = &mpool_userfaultfd_monitor.listeners;
+    mpool_observers_t *observers = &mpool_userfaultfd_monitor.observers;
     if (message->event == UFFD_EVENT_REMAP)
-        mpool_listeners_notify(listeners, (void *)message->arg.remap.from, message->arg.remap.len);
+        mpool_observers_tell_range(observers, (void *)message->arg.remap.from,
+                                   message->arg.remap.len);
     else if (message->event == UFFD_EVENT_UNMAP || message->event == UFFD_EVENT_REMOVE)
-        mpool_listeners_notify(listeners, (void *)message->arg.remove.start,
-                               message->arg.remove.end - message->arg.remove.start);
+        mpool_observers_tell_range(observers, (void *)message->arg.remove.start,
+                                   message->arg.remove.end - message->arg.remove.start);
 }
 
 /* It must never unmap, nor call malloc, which might: it would wait for itself. */
@@ -55,6 +58,7 @@ static void *read_events(void *unused)
         for (ssize_t i = 0; i < bytes / (ssize_t)sizeof messages[0]; i++)
             tell(&messages[i]);
         telling++;
+        mpool_signal();
     }
     /* Here, because the exit of this very thread releases memory that may be watched. */
     close(atomic_exchange(&events, -1));
@@ -154,19 +158,31 @@ static bool watch(void *base, size_t size)
     return ioctl(events, UFFDIO_REGISTER, &request) == 0;
 }
 
-static bool settle(void)
+static bool no_unmap_is_in_flight(const void *unused)
 {
+    (void)unused;
     struct uffdio_writeprotect nothing = {{0, 0}, 0};
-    unsigned rounds = 0;
-    uint64_t deadline = 0;
-    while (!stuck && ioctl(events, UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN) {
-        deadline = deadline ? deadline : mpool_os_milliseconds() + PATIENCE_MS;
-        if (mpool_os_milliseconds() > deadline && !atomic_exchange(&stuck, true))
-            mpool_log(MPOOL_LOG_WARNING, "%s", mpool_userfaultfd_monitor.why_deaf);
-        mpool_os_back_off(&rounds);
+    return stuck || ioctl(events, UFFDIO_WRITEPROTECT, &nothing) == 0 || errno != EAGAIN;
+}
+
+static bool has_told(const void *seen)
+{
+    return telling != *(const unsigned long *)seen;
+}
+
+static bool drain_events(void)
+{
+    /* The unmapping thread ends its flight in the kernel, just after the reader's signal. */
+    for (uint64_t timeout = MPOOL_MILLISECOND / 200, waited = 0;
+         !mpool_wait(no_unmap_is_in_flight, NULL, timeout);
+         timeout = mpool_min(2 * timeout, MPOOL_MILLISECOND)) {
+        if ((waited += timeout) > LONGEST_UNMAP_MS * MPOOL_MILLISECOND &&
+            !atomic_exchange(&stuck, true))
+            mpool_log(MPOOL_LOG_WARNING, "%s", mpool_userfaultfd_monitor.why_unreliable);
     }
-    for (unsigned long seen = telling; seen % 2 && telling == seen;)
-        mpool_os_back_off(&rounds);
+    unsigned long seen = telling;
+    if (seen % 2)
+        mpool_wait(has_told, &seen, MPOOL_FOREVER);
     return !stuck;
 }
 
@@ -184,8 +200,8 @@ mpool_monitor_t mpool_userfaultfd_monitor = {.name = "userfaultfd",
                                              .stop = stop,
                                              .forget = forget,
                                              .watch = watch,
-                                             .settle = settle,
-                                             .why_deaf =
+                                             .drain_events = drain_events,
+                                             .why_unreliable =
                                                  "userfaultfd reports an unmap that never ends; "
                                                  "update the kernel, or " MPOOL_USE_MANUAL_TEXT,
                                              .guard = &mpool_monitor_zero,

@@ -21,6 +21,11 @@ mpool_status_t mpool_gpu_create(const mpool_request_t *request, mpool_module_t *
     return DECLINE(request, module);
 }
 
+mpool_status_t mpool_gpu_open_source(const mpool_request_t *request, mpool_source_t *source)
+{
+    return DECLINE(request, source);
+}
+
 void *mpool_gpu_alloc(mpool_t *pool, size_t size, size_t align, unsigned flags, void *stream)
 {
     DECLINE(pool, &size, &align, &flags, stream);

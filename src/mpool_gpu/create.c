@@ -1,13 +1,9 @@
 #include "mpool_gpu/create.h"
 
-#include "base/params.h"
-#include "base/request.h"
-#include "heap/range.h"
 #include "mpool_gpu/pool.h"
 #include "util/error.h"
 #include "util/number.h"
-
-#include <stdlib.h>
+#include "util/param.h"
 
 #define DEFAULT_ALIGN 256
 #define SHARE_GRANULE (2 * MPOOL_MIB)
@@ -48,9 +44,6 @@ static const char *contradiction(const mpool_request_t *request)
 
 mpool_status_t mpool_gpu_query(const mpool_request_t *request)
 {
-    if (request->only_listing)
-        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
-                          "not probed, since that starts CUDA; ask for type=cuda:device");
     if (contradiction(request))
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s", contradiction(request));
     mpool_device_t device;
@@ -61,16 +54,15 @@ mpool_status_t mpool_gpu_query(const mpool_request_t *request)
     return status;
 }
 
-static mpool_status_t resolve_share(const mpool_request_t *request,
-                                    const mpool_gpu_memory_t *memory)
+/* What a share in the hint `size` is of; 0 without one. */
+static mpool_status_t read_capacity(const mpool_request_t *request,
+                                    const mpool_gpu_memory_t *memory, uint64_t *capacity)
 {
-    int64_t share = -mpool_request_number(request, "size", 0);
     size_t free_bytes = 0;
-    mpool_status_t status = share > 0 ? mpool_gpu_memory_free_bytes(memory, &free_bytes) : MPOOL_OK;
-    if (status == MPOOL_OK && share > 0)
-        mpool_request_resolve(
-            request, "size",
-            (int64_t)mpool_round_down(free_bytes * (size_t)share / 100, SHARE_GRANULE));
+    mpool_status_t status = mpool_request_number(request, "size", 0) < 0
+                                ? mpool_gpu_memory_free_bytes(memory, &free_bytes)
+                                : MPOOL_OK;
+    *capacity = free_bytes;
     return status;
 }
 
@@ -85,15 +77,22 @@ static mpool_status_t create_fixed(const mpool_request_t *request, mpool_gpu_poo
 {
     const mpool_options_t *options = mpool_request_options(request);
     size_t unit = (size_t)setting(request, "unit", "mpool_gpu_unit");
-    size_t size = (size_t)mpool_request_number(request, "size", INT64_MAX);
+    int64_t asked = mpool_request_number(request, "size", INT64_MAX);
+    uint64_t capacity = 0;
+    mpool_status_t status = read_capacity(request, &gpu->memory, &capacity);
+    if (status != MPOOL_OK)
+        return status;
+    size_t size = asked > 0 ? (size_t)asked
+                            : mpool_round_down(capacity * (uint64_t)-asked / 100, SHARE_GRANULE);
     size = options->base ? mpool_min(size, options->size) : size;
     if (size < unit)
         return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "size=%s is less than one unit of %zu bytes",
                           mpool_format_size(size).text, unit);
-    mpool_status_t status = options->base ? MPOOL_OK : mpool_gpu_memory_fix(&gpu->memory, size);
+    status = options->base ? MPOOL_OK : mpool_gpu_memory_fix(&gpu->memory, size);
     if (status != MPOOL_OK)
         return status;
-    mpool_range_t range = {.base = options->base ? options->base : gpu->memory.fixed,
+    mpool_range_t range = {.struct_size = sizeof range,
+                           .base = options->base ? options->base : gpu->memory.fixed,
                            .size = size,
                            .unit = unit,
                            .default_align = DEFAULT_ALIGN,
@@ -102,52 +101,81 @@ static mpool_status_t create_fixed(const mpool_request_t *request, mpool_gpu_poo
                            .copy = mpool_gpu_copy,
                            .zero = mpool_gpu_zero,
                            .arg = &gpu->memory};
-    return mpool_range_create(mpool_request_pool(request), &range, &gpu->heap);
+    return mpool_heap_create_fixed(request, &range, &gpu->heap);
+}
+
+static mpool_status_t describe_source(const mpool_request_t *request, mpool_gpu_memory_t *memory,
+                                      mpool_source_t *source)
+{
+    bool may_grow =
+        memory->type == MPOOL_GPU_DEVICE && !mpool_request_number(request, "shareable", false);
+    bool grows =
+        may_grow &&
+        mpool_device_has(&memory->device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+    *source = (mpool_source_t){.struct_size = sizeof *source,
+                               .arg = memory,
+                               .capabilities = capabilities_of(memory, may_grow),
+                               .default_align = DEFAULT_ALIGN,
+                               .copy = mpool_gpu_copy,
+                               .zero = mpool_gpu_zero};
+    mpool_gpu_separate_source(source);
+    mpool_status_t status = read_capacity(request, memory, &source->capacity);
+    return status == MPOOL_OK && grows ? mpool_gpu_growing_source(memory, source) : status;
 }
 
 static mpool_status_t create_heap(const mpool_request_t *request, mpool_gpu_pool_t *gpu)
 {
-    mpool_gpu_memory_t *memory = &gpu->memory;
-    bool may_grow = memory->type == MPOOL_GPU_DEVICE && !gpu->shareable;
-    bool grows =
-        may_grow &&
-        mpool_device_has(&memory->device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
-    mpool_source_t source = {.struct_size = sizeof source,
-                             .arg = memory,
-                             .capabilities = capabilities_of(memory, may_grow),
-                             .default_align = DEFAULT_ALIGN,
-                             .copy = mpool_gpu_copy,
-                             .zero = mpool_gpu_zero};
-    mpool_gpu_separate_source(&source);
-    mpool_status_t status = grows ? mpool_gpu_growing_source(memory, &source) : MPOOL_OK;
+    mpool_source_t source;
+    mpool_status_t status = describe_source(request, &gpu->memory, &source);
     return status == MPOOL_OK ? mpool_heap_create(request, &source, &gpu->heap) : status;
+}
+
+static mpool_status_t open_memory(const mpool_request_t *request, mpool_gpu_memory_t *memory)
+{
+    memory->type = type_of(request);
+    mpool_status_t status = find_device(request, &memory->device);
+    return status == MPOOL_OK ? mpool_gpu_memory_open(memory) : status;
 }
 
 mpool_status_t mpool_gpu_create(const mpool_request_t *request, mpool_module_t **module)
 {
-    mpool_gpu_pool_t *gpu = calloc(1, sizeof *gpu);
+    mpool_gpu_pool_t *gpu = mpool_metadata_alloc(sizeof *gpu);
     if (!gpu)
         return MPOOL_FAIL_METADATA();
-    gpu->memory.type = type_of(request);
     gpu->shareable = mpool_request_number(request, "shareable", false);
-    mpool_status_t status = find_device(request, &gpu->memory.device);
-    if (status != MPOOL_OK || (status = mpool_gpu_memory_open(&gpu->memory)) != MPOOL_OK)
-        goto free_pool;
-    status = resolve_share(request, &gpu->memory);
-    if (status != MPOOL_OK)
-        goto close_memory;
     bool fixed =
         mpool_request_number(request, "fixed", false) || mpool_request_options(request)->base;
-    status = fixed ? create_fixed(request, gpu) : create_heap(request, gpu);
-    if (status != MPOOL_OK)
-        goto close_memory;
-    mpool_gpu_pool_wrap(gpu, mpool_request_pool(request));
+    mpool_status_t status = open_memory(request, &gpu->memory);
+    if (status == MPOOL_OK &&
+        (status = fixed ? create_fixed(request, gpu) : create_heap(request, gpu)) != MPOOL_OK)
+        mpool_gpu_memory_close(&gpu->memory);
+    if (status != MPOOL_OK) {
+        mpool_metadata_free(gpu);
+        return status;
+    }
+    mpool_gpu_pool_wrap(gpu);
     *module = &gpu->module;
     return MPOOL_OK;
+}
 
-close_memory:
-    mpool_gpu_memory_close(&gpu->memory);
-free_pool:
-    free(gpu);
+static void close_source(void *memory)
+{
+    mpool_gpu_memory_close(memory);
+    mpool_metadata_free(memory);
+}
+
+mpool_status_t mpool_gpu_open_source(const mpool_request_t *request, mpool_source_t *source)
+{
+    if (mpool_request_number(request, "fixed", false))
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "fixed=yes has no source of segments; make a pool");
+    mpool_gpu_memory_t *memory = mpool_metadata_alloc(sizeof *memory);
+    if (!memory)
+        return MPOOL_FAIL_METADATA();
+    mpool_status_t status = open_memory(request, memory);
+    if (status != MPOOL_OK)
+        mpool_metadata_free(memory);
+    else if ((status = describe_source(request, memory, source)) != MPOOL_OK)
+        close_source(memory);
+    source->close = close_source;
     return status;
 }

@@ -1,4 +1,4 @@
-/* The gpu component's `query` and `create`. */
+/* The gpu component's `query`, `create` and `open_source`. */
 #ifndef MPOOL_GPU_CREATE_H
 #define MPOOL_GPU_CREATE_H
 
@@ -6,5 +6,6 @@
 
 mpool_status_t mpool_gpu_query(const mpool_request_t *request);
 mpool_status_t mpool_gpu_create(const mpool_request_t *request, mpool_module_t **module);
+mpool_status_t mpool_gpu_open_source(const mpool_request_t *request, mpool_source_t *source);
 
 #endif

@@ -1,13 +1,11 @@
 #include "mpool_gpu/driver.h"
 
-#include "base/runtime.h"
 #include "util/error.h"
 
 #include <unistd.h>
 
 mpool_cuda_t mpool_cuda;
 
-static void *library; /* under the runtime lock */
 static _Atomic pid_t started_in;
 
 static const char *describe(CUresult result)
@@ -42,8 +40,9 @@ mpool_status_t mpool_cuda_check_process(void)
 static mpool_status_t start_driver(void)
 {
     static const mpool_symbol_t symbols[] = {MPOOL_CUDA_FUNCTIONS(SYMBOL)};
-    if (!library && mpool_library_open("libcuda.so.1", symbols, MPOOL_COUNT_OF(symbols),
-                                       &mpool_cuda, &library) != MPOOL_OK)
+    static mpool_library_t library = MPOOL_LIBRARY("libcuda.so.1", symbols, mpool_cuda);
+    MPOOL_DEFER_CANCELLATION;
+    if (mpool_library_open(&library) != MPOOL_OK)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "there is no driver for CUDA 12 or later: %s",
                           mpool_last_error());
     CUresult result = started_in ? CUDA_SUCCESS : mpool_cuda.cuInit(0);
@@ -67,9 +66,7 @@ mpool_status_t mpool_device_find(int ordinal, mpool_device_t *device)
     mpool_status_t status = mpool_cuda_check_process();
     if (status != MPOOL_OK)
         return status;
-    mpool_runtime_lock();
     status = start_driver();
-    mpool_runtime_unlock();
     int count = 0;
     if (status == MPOOL_OK)
         status = MPOOL_CUDA(cuDeviceGetCount, &count);
@@ -101,6 +98,7 @@ void mpool_device_release(const mpool_device_t *device)
 
 mpool_status_t mpool_device_enter(const mpool_device_t *device, bool relaxed, mpool_visit_t *visit)
 {
+    MPOOL_ASSERT_UNLOCKED();
     *visit = (mpool_visit_t){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     CUcontext current = NULL;
     mpool_status_t status = MPOOL_CUDA(cuCtxGetCurrent, &current);
@@ -112,6 +110,8 @@ mpool_status_t mpool_device_enter(const mpool_device_t *device, bool relaxed, mp
         status = MPOOL_CUDA(cuThreadExchangeStreamCaptureMode, &visit->mode);
         visit->relaxed = status == MPOOL_OK;
     }
+    if (visit->relaxed)
+        visit->cancel_state = mpool_cancellation_disable();
     if (status != MPOOL_OK)
         mpool_device_leave(visit);
     return status;
@@ -119,18 +119,19 @@ mpool_status_t mpool_device_enter(const mpool_device_t *device, bool relaxed, mp
 
 void mpool_device_enter_to_free(const mpool_device_t *device, mpool_visit_t *visit)
 {
-    mpool_saved_error_t saved;
-    mpool_error_save(&saved);
+    mpool_saved_error_t saved = mpool_error_save();
     if (mpool_device_enter(device, true, visit) != MPOOL_OK)
         mpool_device_enter(device, true, visit);
-    mpool_error_restore(&saved);
+    mpool_error_restore(saved);
 }
 
 void mpool_device_leave(mpool_visit_t *visit)
 {
     CUcontext popped = NULL;
-    if (visit->relaxed)
+    if (visit->relaxed) {
         mpool_cuda.cuThreadExchangeStreamCaptureMode(&visit->mode);
+        mpool_cancellation_restore(&visit->cancel_state);
+    }
     if (visit->pushed)
         mpool_cuda.cuCtxPopCurrent(&popped);
     *visit = (mpool_visit_t){0};

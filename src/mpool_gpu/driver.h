@@ -4,6 +4,8 @@
 
 #include "util/compiler.h"
 #include "util/library.h"
+#include "util/metadata.h"
+#include "util/wait.h"
 
 #include <cuda.h>
 
@@ -59,11 +61,13 @@ void mpool_device_release(const mpool_device_t *device);
 typedef struct {
     bool pushed, relaxed;
     CUstreamCaptureMode mode;
+    int cancel_state; /* if relaxed */
 } mpool_visit_t;
 
 /*
  * Makes the device's context current until mpool_device_leave(). `relaxed` also allows the calls
- * that would otherwise break a graph capture in any thread.
+ * that would otherwise break a graph capture in any thread. Those may block, so it holds off
+ * cancellation too.
  */
 mpool_status_t mpool_device_enter(const mpool_device_t *device, bool relaxed, mpool_visit_t *visit);
 void mpool_device_leave(mpool_visit_t *visit);

@@ -1,17 +1,16 @@
-#include "base/block.h"
 #include "mpool_gpu/pool.h"
 #include "mpool_gpu/sharing.h"
-#include "util/error.h"
+#include "util/block_errors.h"
+#include "util/hash.h"
 #include "util/os.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
 #define MAGIC "mpoolg1"
 
-_Static_assert(sizeof(mpool_ticket_t) == sizeof(mpool_gpu_handle_t), "a ticket fills a handle");
+_Static_assert(sizeof(mpool_handle_contents_t) == sizeof(mpool_gpu_handle_t), "it fills a handle");
 
 typedef struct {
     mpool_list_t link;
@@ -21,26 +20,24 @@ typedef struct {
     bool adopted;
 } export_t;
 
-/* A forked child fails before it would take this. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Under MPOOL_LOCK_COMPONENT. */
 static mpool_list_t exports = MPOOL_LIST_INIT(exports);
 static uint64_t this_process, last_serial;
 
-uint64_t mpool_ticket_checksum(const mpool_ticket_t *ticket)
+uint64_t mpool_handle_contents_checksum(const mpool_handle_contents_t *contents)
 {
-    uint64_t sum = UINT64_C(0xcbf29ce484222325);
-    for (size_t i = 0; i < offsetof(mpool_ticket_t, checksum); i++)
-        sum = (sum ^ ((const unsigned char *)ticket)[i]) * UINT64_C(0x100000001b3);
-    return sum;
+    return mpool_hash_bytes(contents, offsetof(mpool_handle_contents_t, checksum));
 }
 
-mpool_status_t mpool_ticket_read(const mpool_gpu_handle_t *handle, mpool_ticket_t *ticket)
+mpool_status_t mpool_handle_contents_read(const mpool_gpu_handle_t *handle,
+                                          mpool_handle_contents_t *contents)
 {
     if (handle)
-        memcpy(ticket, handle, sizeof *ticket);
-    if (!handle || memcmp(ticket->magic, MAGIC, sizeof MAGIC) != 0 ||
-        ticket->checksum != mpool_ticket_checksum(ticket) || ticket->offset > ticket->size ||
-        ticket->block_size > ticket->size - ticket->offset)
+        memcpy(contents, handle, sizeof *contents);
+    if (!handle || memcmp(contents->magic, MAGIC, sizeof MAGIC) != 0 ||
+        contents->checksum != mpool_handle_contents_checksum(contents) ||
+        contents->offset > contents->size ||
+        contents->block_size > contents->size - contents->offset)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "that is no handle from mpool_gpu_export, or it is "
                                              "damaged; send all of its 128 bytes");
     return mpool_cuda_check_process();
@@ -51,20 +48,20 @@ static export_t *export_of(mpool_list_t *link)
     return MPOOL_CONTAINER_OF(link, export_t, link);
 }
 
-static export_t *find_locked(const mpool_ticket_t *ticket)
+static export_t *find_locked(const mpool_handle_contents_t *contents)
 {
     MPOOL_LIST_EACH (at, &exports) {
-        if (ticket->exporter == this_process && export_of(at)->serial == ticket->serial)
+        if (contents->exporter == this_process && export_of(at)->serial == contents->serial)
             return export_of(at);
     }
     return NULL;
 }
 
-bool mpool_gpu_exports_include(const mpool_ticket_t *ticket)
+bool mpool_gpu_exports_include(const mpool_handle_contents_t *contents)
 {
-    pthread_mutex_lock(&lock);
-    bool found = find_locked(ticket);
-    pthread_mutex_unlock(&lock);
+    mpool_lock(MPOOL_LOCK_COMPONENT);
+    bool found = find_locked(contents);
+    mpool_unlock(MPOOL_LOCK_COMPONENT);
     return found;
 }
 
@@ -79,14 +76,14 @@ static bool adopt_locked(CUdeviceptr base)
 
 bool mpool_gpu_exports_adopt(const void *base)
 {
-    pthread_mutex_lock(&lock);
+    mpool_lock(MPOOL_LOCK_COMPONENT);
     bool adopted = adopt_locked((CUdeviceptr)base);
-    pthread_mutex_unlock(&lock);
+    mpool_unlock(MPOOL_LOCK_COMPONENT);
     return adopted;
 }
 
 static mpool_status_t describe(const mpool_device_t *device, const void *ptr,
-                               mpool_ticket_t *ticket)
+                               mpool_handle_contents_t *contents)
 {
     CUdeviceptr base = 0;
     size_t size = 0;
@@ -95,25 +92,25 @@ static mpool_status_t describe(const mpool_device_t *device, const void *ptr,
     if (status == MPOOL_OK)
         status = MPOOL_CUDA(cuMemGetAddressRange, &base, &size, (CUdeviceptr)ptr);
     if (status == MPOOL_OK)
-        status = MPOOL_CUDA(cuIpcGetMemHandle, &ticket->ipc, base);
+        status = MPOOL_CUDA(cuIpcGetMemHandle, &contents->ipc, base);
     mpool_device_leave(&visit);
-    ticket->base = base;
-    ticket->size = size;
-    ticket->offset = (CUdeviceptr)ptr - base;
+    contents->base = base;
+    contents->size = size;
+    contents->offset = (CUdeviceptr)ptr - base;
     return status;
 }
 
-static void record(export_t *export, mpool_ticket_t *ticket)
+static void record(export_t *export, mpool_handle_contents_t *contents)
 {
-    pthread_mutex_lock(&lock);
+    mpool_lock(MPOOL_LOCK_COMPONENT);
     if (!this_process && getrandom(&this_process, sizeof this_process, 0) < 0)
         this_process = mpool_os_milliseconds() << 22 | (uint64_t)getpid();
-    ticket->exporter = this_process;
-    ticket->serial = export->serial = ++last_serial;
-    export->base = ticket->base;
+    contents->exporter = this_process;
+    contents->serial = export->serial = ++last_serial;
+    export->base = contents->base;
     mpool_list_append(&exports, &export->link);
-    pthread_mutex_unlock(&lock);
-    ticket->checksum = mpool_ticket_checksum(ticket);
+    mpool_unlock(MPOOL_LOCK_COMPONENT);
+    contents->checksum = mpool_handle_contents_checksum(contents);
 }
 
 mpool_status_t mpool_gpu_export(const void *ptr, mpool_gpu_handle_t *handle)
@@ -121,42 +118,45 @@ mpool_status_t mpool_gpu_export(const void *ptr, mpool_gpu_handle_t *handle)
     if (!ptr || !handle)
         return MPOOL_FAIL(MPOOL_ERR_INVALID,
                           "mpool_gpu_export needs a block, and a place for its handle");
+    MPOOL_DEFER_CANCELLATION;
+    mpool_module_t *top = NULL;
     mpool_gpu_pool_t *gpu = NULL;
-    mpool_status_t status = mpool_gpu_pool_of(NULL, ptr, &gpu);
+    mpool_status_t status = mpool_gpu_pool_of(NULL, ptr, &top, &gpu);
     if (status != MPOOL_OK)
         return status;
     if (!gpu->shareable)
         return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
                           "this pool's blocks can't be exported; make it with shareable=yes");
-    mpool_ticket_t ticket = {.magic = MAGIC, .block_size = mpool_usable_size(ptr)};
-    if (ticket.block_size == 0)
-        return mpool_fail_not_a_block(ptr);
-    export_t *export = calloc(1, sizeof *export);
+    mpool_handle_contents_t contents = {.magic = MAGIC, .block_size = mpool_usable_size(ptr)};
+    if (contents.block_size == 0)
+        return MPOOL_FAIL_NOT_A_BLOCK(ptr);
+    export_t *export = mpool_metadata_alloc(sizeof *export);
     if (!export)
         return MPOOL_FAIL_METADATA();
     export->device = gpu->memory.device;
-    status = describe(&export->device, ptr, &ticket);
+    status = describe(&export->device, ptr, &contents);
     if (status != MPOOL_OK || (status = mpool_device_retain(&export->device)) != MPOOL_OK) {
-        free(export);
+        mpool_metadata_free(export);
         return status;
     }
-    record(export, &ticket);
-    memcpy(handle, &ticket, sizeof ticket);
+    record(export, &contents);
+    memcpy(handle, &contents, sizeof contents);
     return MPOOL_OK;
 }
 
 mpool_status_t mpool_gpu_withdraw(const mpool_gpu_handle_t *handle)
 {
-    mpool_ticket_t ticket;
-    mpool_status_t status = mpool_ticket_read(handle, &ticket);
+    MPOOL_DEFER_CANCELLATION;
+    mpool_handle_contents_t contents;
+    mpool_status_t status = mpool_handle_contents_read(handle, &contents);
     if (status != MPOOL_OK)
         return status;
-    pthread_mutex_lock(&lock);
-    export_t *export = find_locked(&ticket);
+    mpool_lock(MPOOL_LOCK_COMPONENT);
+    export_t *export = find_locked(&contents);
     if (export)
         mpool_list_remove(&export->link);
     bool last_of_adopted = export && export->adopted && !adopt_locked(export->base);
-    pthread_mutex_unlock(&lock);
+    mpool_unlock(MPOOL_LOCK_COMPONENT);
     if (!export)
         return MPOOL_FAIL(MPOOL_ERR_NOT_FOUND,
                           "that export was withdrawn already, or is another process's");
@@ -167,6 +167,6 @@ mpool_status_t mpool_gpu_withdraw(const mpool_gpu_handle_t *handle)
         mpool_device_leave(&visit);
     }
     mpool_device_release(&export->device);
-    free(export);
+    mpool_metadata_free(export);
     return MPOOL_OK;
 }

@@ -5,8 +5,6 @@
 #include "mpool_gpu/memory.h"
 #include "util/error.h"
 
-#include <stdlib.h>
-
 /* A segment's handle is one of these for each granule. */
 typedef atomic_bool mapped_t;
 
@@ -33,7 +31,7 @@ static void unmap(void *memory, const mpool_segment_t *segment)
 {
     punch(memory, segment, segment->base, segment->size);
     mpool_cuda.cuMemAddressFree((CUdeviceptr)segment->base, segment->size);
-    free(segment->handle);
+    mpool_metadata_free(segment->handle);
 }
 
 /* The mapping keeps the memory, so its handle can go at once. */
@@ -70,8 +68,8 @@ static mpool_status_t reserve_and_map(void *memory, mpool_segment_t *segment)
     if (status != MPOOL_OK)
         return status;
     segment->base = (void *)base;
-    segment->handle =
-        calloc(segment->size / ((mpool_gpu_memory_t *)memory)->granule, sizeof(mapped_t));
+    segment->handle = mpool_metadata_alloc(
+        (segment->size / ((mpool_gpu_memory_t *)memory)->granule) * sizeof(mapped_t));
     if (!segment->handle) {
         mpool_cuda.cuMemAddressFree(base, segment->size);
         return MPOOL_FAIL_METADATA();

@@ -1,23 +1,20 @@
 /* Opened segments, cached by their IPC handle, which the driver never gives to two allocations. */
 #include "mpool_gpu/sharing.h"
 #include "util/error.h"
-#include "util/list.h"
+#include "util/turn.h"
 
-#include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
     mpool_list_t link;
-    mpool_ticket_t ticket;
+    mpool_handle_contents_t contents;
     mpool_device_t device; /* retained */
     CUdeviceptr base;
     bool own; /* this process exported it, and the driver refuses to open those */
     size_t open_blocks;
 } import_t;
 
-/* A forked child fails before it would take this. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+/* Under MPOOL_LOCK_COMPONENT. Threads take turns at opening and closing, outside that lock. */
 static mpool_list_t imports = MPOOL_LIST_INIT(imports);
 
 static import_t *import_of(mpool_list_t *link)
@@ -34,24 +31,37 @@ static void close_import(import_t *import)
         mpool_device_leave(&visit);
     }
     mpool_device_release(&import->device);
-    mpool_list_remove(&import->link);
-    free(import);
+    mpool_metadata_free(import);
 }
 
-/* Also closes what the exporter has since replaced at the same address. */
-static import_t *find_cached(const mpool_ticket_t *ticket, int ordinal)
+static void set_aside(import_t *import, mpool_list_t *to_close)
+{
+    mpool_list_remove(&import->link);
+    mpool_list_append(to_close, &import->link);
+}
+
+static void unlock_and_close(mpool_list_t *to_close)
+{
+    mpool_unlock(MPOOL_LOCK_COMPONENT);
+    MPOOL_LIST_EACH (at, to_close)
+        close_import(import_of(at));
+}
+
+/* Also sets aside what the exporter has since replaced at the same address. */
+static import_t *find_cached(const mpool_handle_contents_t *contents, int ordinal,
+                             mpool_list_t *to_close)
 {
     MPOOL_LIST_EACH (at, &imports) {
         import_t *import = import_of(at);
-        const mpool_ticket_t *old = &import->ticket;
-        if (old->exporter != ticket->exporter || old->base >= ticket->base + ticket->size ||
-            ticket->base >= old->base + old->size)
+        const mpool_handle_contents_t *old = &import->contents;
+        if (old->exporter != contents->exporter || old->base >= contents->base + contents->size ||
+            contents->base >= old->base + old->size)
             continue;
-        bool same = memcmp(&old->ipc, &ticket->ipc, sizeof old->ipc) == 0;
+        bool same = memcmp(&old->ipc, &contents->ipc, sizeof old->ipc) == 0;
         if (same && import->device.ordinal == ordinal)
             return import;
         if (!same && import->open_blocks == 0)
-            close_import(import);
+            set_aside(import, to_close);
     }
     return NULL;
 }
@@ -64,7 +74,7 @@ static mpool_status_t open_segment(import_t *import)
     mpool_visit_t visit;
     status = mpool_device_enter(&import->device, true, &visit);
     if (status == MPOOL_OK)
-        status = MPOOL_CUDA(cuIpcOpenMemHandle, &import->base, import->ticket.ipc,
+        status = MPOOL_CUDA(cuIpcOpenMemHandle, &import->base, import->contents.ipc,
                             CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
     mpool_device_leave(&visit);
     if (status != MPOOL_OK)
@@ -72,21 +82,29 @@ static mpool_status_t open_segment(import_t *import)
     return status;
 }
 
-static mpool_status_t open_locked(const import_t *wanted, import_t **opened)
+static mpool_status_t open_block(const import_t *wanted, import_t **opened)
 {
-    *opened = find_cached(&wanted->ticket, wanted->device.ordinal);
+    mpool_list_t to_close = MPOOL_LIST_INIT(to_close);
+    mpool_lock(MPOOL_LOCK_COMPONENT);
+    *opened = find_cached(&wanted->contents, wanted->device.ordinal, &to_close);
+    if (*opened)
+        (*opened)->open_blocks++;
+    unlock_and_close(&to_close);
     if (*opened)
         return MPOOL_OK;
-    import_t *import = malloc(sizeof *import);
+    import_t *import = mpool_metadata_alloc(sizeof *import);
     if (!import)
         return MPOOL_FAIL_METADATA();
     *import = *wanted;
     mpool_status_t status = open_segment(import);
     if (status != MPOOL_OK) {
-        free(import);
+        mpool_metadata_free(import);
         return status;
     }
+    import->open_blocks = 1;
+    mpool_lock(MPOOL_LOCK_COMPONENT);
     mpool_list_append(&imports, &import->link);
+    mpool_unlock(MPOOL_LOCK_COMPONENT);
     *opened = import;
     return MPOOL_OK;
 }
@@ -96,24 +114,25 @@ mpool_status_t mpool_gpu_open(const mpool_gpu_handle_t *handle, int device, void
 {
     import_t wanted = {0};
     mpool_status_t status =
-        ptr ? mpool_ticket_read(handle, &wanted.ticket)
+        ptr ? mpool_handle_contents_read(handle, &wanted.contents)
             : MPOOL_FAIL(MPOOL_ERR_INVALID, "the place for the pointer is NULL");
     if (status == MPOOL_OK)
         status = mpool_device_find(device, &wanted.device);
     if (status != MPOOL_OK)
         return status;
-    wanted.own = mpool_gpu_exports_include(&wanted.ticket);
-    wanted.base = wanted.ticket.base;
+    wanted.own = mpool_gpu_exports_include(&wanted.contents);
+    wanted.base = wanted.contents.base;
     import_t *import = NULL;
-    pthread_mutex_lock(&lock);
-    status = open_locked(&wanted, &import);
+    MPOOL_DEFER_CANCELLATION;
+    mpool_turn_t turn;
+    mpool_turn_begin(&turn, (uintptr_t)&imports);
+    status = open_block(&wanted, &import);
+    mpool_turn_end(&turn);
     if (import) {
-        import->open_blocks++;
-        *ptr = (void *)(import->base + wanted.ticket.offset);
+        *ptr = (void *)(import->base + wanted.contents.offset);
         if (size)
-            *size = wanted.ticket.block_size;
+            *size = wanted.contents.block_size;
     }
-    pthread_mutex_unlock(&lock);
     return status;
 }
 
@@ -122,17 +141,19 @@ mpool_status_t mpool_gpu_close(void *ptr)
     mpool_status_t status = mpool_cuda_check_process();
     if (status != MPOOL_OK)
         return status;
+    MPOOL_DEFER_CANCELLATION;
     bool found = false;
-    pthread_mutex_lock(&lock);
+    mpool_list_t to_close = MPOOL_LIST_INIT(to_close);
+    mpool_lock(MPOOL_LOCK_COMPONENT);
     MPOOL_LIST_EACH (at, &imports) {
         import_t *import = import_of(at);
-        found = import->open_blocks && (CUdeviceptr)ptr - import->base < import->ticket.size;
+        found = import->open_blocks && (CUdeviceptr)ptr - import->base < import->contents.size;
         if (found && --import->open_blocks == 0 && import->own)
-            close_import(import);
+            set_aside(import, &to_close);
         if (found)
             break;
     }
-    pthread_mutex_unlock(&lock);
+    unlock_and_close(&to_close);
     return found ? MPOOL_OK
                  : MPOOL_FAIL(MPOOL_ERR_BAD_POINTER, "%p is not open through mpool_gpu_open", ptr);
 }
@@ -142,11 +163,16 @@ mpool_status_t mpool_gpu_close_idle(void)
     mpool_status_t status = mpool_cuda_check_process();
     if (status != MPOOL_OK)
         return status;
-    pthread_mutex_lock(&lock);
+    MPOOL_DEFER_CANCELLATION;
+    mpool_list_t to_close = MPOOL_LIST_INIT(to_close);
+    mpool_turn_t turn;
+    mpool_turn_begin(&turn, (uintptr_t)&imports);
+    mpool_lock(MPOOL_LOCK_COMPONENT);
     MPOOL_LIST_EACH (at, &imports) {
         if (import_of(at)->open_blocks == 0)
-            close_import(import_of(at));
+            set_aside(import_of(at), &to_close);
     }
-    pthread_mutex_unlock(&lock);
+    unlock_and_close(&to_close);
+    mpool_turn_end(&turn);
     return MPOOL_OK;
 }

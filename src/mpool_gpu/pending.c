@@ -1,11 +1,6 @@
 #include "mpool_gpu/pending.h"
 
-#include "base/block.h"
-#include "util/callout.h"
-#include "util/error.h"
-#include "util/os.h"
-
-#include <stdlib.h>
+#include "util/block_errors.h"
 
 #define UNFINISHED_QUERIES 4 /* that one collection puts up with */
 #define REUSE_TRIES 16
@@ -16,6 +11,7 @@ typedef struct {
     size_t size, align;
     unsigned long long stream_id;
     CUevent event;
+    uint64_t serial; /* 0 unless it is listed; it tells whether it changed during a driver call */
 } record_t;
 
 static record_t *oldest(const mpool_list_t *list)
@@ -42,7 +38,7 @@ void mpool_pending_init(mpool_pending_t *pending, const mpool_device_t *device,
 {
     pending->device = device;
     pending->heap = heap;
-    mpool_os_mutex_init(&pending->lock);
+    mpool_mutex_init(&pending->lock, MPOOL_LOCK_COMPONENT, NULL);
     mpool_list_init(&pending->all);
     mpool_list_init(&pending->spare);
     for (size_t i = 0; i < MPOOL_PENDING_BUCKETS; i++) {
@@ -59,10 +55,10 @@ void mpool_pending_destroy(mpool_pending_t *pending)
         MPOOL_LIST_EACH (at, lists[i]) {
             record_t *record = MPOOL_CONTAINER_OF(at, record_t, in_all);
             mpool_cuda.cuEventDestroy(record->event);
-            free(record);
+            mpool_metadata_free(record);
         }
     }
-    pthread_mutex_destroy(&pending->lock);
+    mpool_mutex_destroy(&pending->lock);
 }
 
 static bool has_locked(mpool_pending_t *pending, const void *block)
@@ -78,63 +74,66 @@ bool mpool_pending_has(mpool_pending_t *pending, const void *block)
 {
     if (pending->blocks == 0)
         return false;
-    pthread_mutex_lock(&pending->lock);
+    mpool_mutex_lock(&pending->lock);
     bool found = has_locked(pending, block);
-    pthread_mutex_unlock(&pending->lock);
+    mpool_mutex_unlock(&pending->lock);
     return found;
 }
 
-static mpool_status_t stock_up(mpool_pending_t *pending)
+/* A record that is in no list, with an event. */
+static mpool_status_t take_spare(mpool_pending_t *pending, record_t **spare)
 {
-    if (oldest(&pending->spare))
-        return MPOOL_OK;
-    record_t *record = malloc(sizeof *record);
-    mpool_status_t status = record
-                                ? MPOOL_CUDA(cuEventCreate, &record->event, CU_EVENT_DISABLE_TIMING)
-                                : MPOOL_FAIL_METADATA();
+    mpool_mutex_lock(&pending->lock);
+    record_t *record = oldest(&pending->spare);
+    if (record)
+        mpool_list_remove(&record->in_all);
+    mpool_mutex_unlock(&pending->lock);
+    mpool_status_t status = MPOOL_OK;
+    if (!record) {
+        record = mpool_metadata_alloc(sizeof *record);
+        status = record ? MPOOL_CUDA(cuEventCreate, &record->event, CU_EVENT_DISABLE_TIMING)
+                        : MPOOL_FAIL_METADATA();
+    }
     if (status == MPOOL_OK)
-        mpool_list_append(&pending->spare, &record->in_all);
+        *spare = record;
     else
-        free(record);
+        mpool_metadata_free(record);
     return status;
 }
 
-static mpool_status_t add_locked(mpool_pending_t *pending, void *block, mpool_stream_t stream)
+static mpool_status_t add_locked(mpool_pending_t *pending, record_t *record, void *block,
+                                 mpool_stream_t stream)
 {
     mpool_module_t *heap = pending->heap;
-    size_t size = 0;
-    size_t align = 0;
-    void *unused = NULL;
-    if (has_locked(pending, block) || !heap->inspect(heap, block, &size, &align))
-        return mpool_fail_not_a_block(block);
+    if (has_locked(pending, block) || !heap->inspect(heap, block, &record->size, &record->align))
+        return MPOOL_FAIL_NOT_A_BLOCK(block);
     /* Resizing to its own size changes nothing, and fails if the block holds another pool. */
-    mpool_status_t status = heap->realloc(heap, block, size, &unused);
-    if (status == MPOOL_OK)
-        status = stock_up(pending);
-    record_t *record = oldest(&pending->spare);
-    if (status != MPOOL_OK || !record ||
-        (status = MPOOL_CUDA(cuEventRecord, record->event, stream.handle)) != MPOOL_OK)
+    bool resized = false;
+    mpool_status_t status = heap->resize(heap, block, record->size, &resized);
+    if (status != MPOOL_OK)
         return status;
-    heap->lend(heap, block, 1, true, &unused);
-    mpool_list_remove(&record->in_all);
-    *record = (record_t){.block = block,
-                         .size = size,
-                         .align = align,
-                         .stream_id = stream.id,
-                         .event = record->event};
-    mpool_list_append(&pending->all, &record->in_all);
+    heap->lend(heap, block, 1, true, &record->block);
+    record->stream_id = stream.id;
+    record->serial = ++pending->last_serial;
     mpool_list_append(&pending->by_address[hash((uintptr_t)block)], &record->in_address);
-    mpool_list_append(size_bucket(pending, size, stream.id), &record->in_size);
+    mpool_list_append(size_bucket(pending, record->size, stream.id), &record->in_size);
     pending->blocks++;
-    pending->bytes += size;
+    pending->bytes += record->size;
     return MPOOL_OK;
 }
 
 mpool_status_t mpool_pending_add(mpool_pending_t *pending, void *block, mpool_stream_t stream)
 {
-    pthread_mutex_lock(&pending->lock);
-    mpool_status_t status = add_locked(pending, block, stream);
-    pthread_mutex_unlock(&pending->lock);
+    record_t *record = NULL;
+    mpool_status_t status = take_spare(pending, &record);
+    if (!record)
+        return status;
+    status = MPOOL_CUDA(cuEventRecord, record->event, stream.handle);
+    mpool_mutex_lock(&pending->lock);
+    if (status == MPOOL_OK)
+        status = add_locked(pending, record, block, stream);
+    mpool_list_append(status == MPOOL_OK ? &pending->all : &pending->spare, &record->in_all);
+    mpool_mutex_unlock(&pending->lock);
     return status;
 }
 
@@ -142,6 +141,8 @@ mpool_status_t mpool_pending_add(mpool_pending_t *pending, void *block, mpool_st
 static void *take(mpool_pending_t *pending, record_t *record)
 {
     void *block = NULL;
+    MPOOL_ASSERT(record->serial != 0);
+    record->serial = 0;
     mpool_list_remove(&record->in_all);
     mpool_list_remove(&record->in_address);
     mpool_list_remove(&record->in_size);
@@ -173,7 +174,7 @@ void *mpool_pending_reuse(mpool_pending_t *pending, size_t size, size_t align,
     void *block = NULL;
     unsigned tries = 0;
     size = rounded(size, align);
-    pthread_mutex_lock(&pending->lock);
+    mpool_mutex_lock(&pending->lock);
     const mpool_list_t *bucket = size_bucket(pending, size, stream.id);
     for (mpool_list_t *at = bucket->prev; at != bucket && tries++ < REUSE_TRIES; at = at->prev) {
         record_t *record = MPOOL_CONTAINER_OF(at, record_t, in_size);
@@ -183,7 +184,7 @@ void *mpool_pending_reuse(mpool_pending_t *pending, size_t size, size_t align,
             break;
         }
     }
-    pthread_mutex_unlock(&pending->lock);
+    mpool_mutex_unlock(&pending->lock);
     return block;
 }
 
@@ -192,18 +193,25 @@ void *mpool_pending_borrow(mpool_pending_t *pending, size_t size, size_t align,
 {
     record_t *best = NULL;
     void *block = NULL;
-    pthread_mutex_lock(&pending->lock);
+    mpool_mutex_lock(&pending->lock);
     MPOOL_LIST_EACH (at, &pending->all) {
         record_t *record = MPOOL_CONTAINER_OF(at, record_t, in_all);
         if (fits(record, size, align) && (!best || record->size < best->size))
             best = record;
     }
-    if (best && (best->stream_id == stream.id ||
-                 mpool_cuda.cuStreamWaitEvent(stream.handle, best->event, 0) == CUDA_SUCCESS)) {
+    uint64_t serial = best ? best->serial : 0;
+    if (best && best->stream_id != stream.id) {
+        mpool_mutex_unlock(&pending->lock);
+        serial = mpool_cuda.cuStreamWaitEvent(stream.handle, best->event, 0) == CUDA_SUCCESS
+                     ? serial
+                     : 0;
+        mpool_mutex_lock(&pending->lock);
+    }
+    if (serial && best->serial == serial) {
         block = take(pending, best);
         pending->reuses++;
     }
-    pthread_mutex_unlock(&pending->lock);
+    mpool_mutex_unlock(&pending->lock);
     return block;
 }
 
@@ -211,25 +219,31 @@ void *mpool_pending_borrow(mpool_pending_t *pending, size_t size, size_t align,
 static bool collect_oldest(mpool_pending_t *pending, CUevent *unfinished)
 {
     void *block = NULL;
-    pthread_mutex_lock(&pending->lock);
+    mpool_mutex_lock(&pending->lock);
     record_t *record = oldest(&pending->all);
-    *unfinished = NULL;
-    if (record && mpool_cuda.cuEventQuery(record->event) == CUDA_SUCCESS) {
-        pending->in_transit++;
-        block = take(pending, record);
-    } else if (record) {
-        *unfinished = record->event;
+    uint64_t serial = record ? record->serial : 0;
+    if (record) {
         mpool_list_remove(&record->in_all);
         mpool_list_append(&pending->all, &record->in_all);
     }
-    pthread_mutex_unlock(&pending->lock);
+    mpool_mutex_unlock(&pending->lock);
+    *unfinished =
+        record && mpool_cuda.cuEventQuery(record->event) != CUDA_SUCCESS ? record->event : NULL;
+    if (record && !*unfinished) {
+        mpool_mutex_lock(&pending->lock);
+        if (record->serial == serial) {
+            pending->in_transit++;
+            block = take(pending, record);
+        }
+        mpool_mutex_unlock(&pending->lock);
+    }
     if (block) {
         mpool_callout_t callout;
         mpool_callout_begin(&callout, &pending->in_transit, 1);
         pending->heap->free(pending->heap, block);
         mpool_callout_end(&callout);
         pending->collected++;
-        pending->in_transit--;
+        mpool_count_down(&pending->in_transit);
     }
     return record != NULL;
 }
@@ -265,9 +279,9 @@ void mpool_pending_wait(mpool_pending_t *pending)
 
 void mpool_pending_count(mpool_pending_t *pending, mpool_stats_t *stats)
 {
-    pthread_mutex_lock(&pending->lock);
+    mpool_mutex_lock(&pending->lock);
     stats->live_blocks -= mpool_min(stats->live_blocks, pending->blocks);
     stats->in_use -= mpool_min(stats->in_use, pending->bytes);
     stats->allocations += pending->reuses;
-    pthread_mutex_unlock(&pending->lock);
+    mpool_mutex_unlock(&pending->lock);
 }

@@ -10,18 +10,17 @@
 #include "util/list.h"
 
 #include <mpool/component.h>
-#include <pthread.h>
 
 #define MPOOL_PENDING_BUCKETS 1024U
 
 typedef struct {
     const mpool_device_t *device;
     mpool_module_t *heap;
-    pthread_mutex_t lock; /* before the heap's; never held over a call that blocks */
+    mpool_mutex_t lock; /* never held over a call of the driver */
     _Atomic uint64_t blocks;
     atomic_uint in_transit;     /* no longer here, and not yet the heap's */
     _Atomic uint64_t collected; /* how many the heap has got so far */
-    uint64_t bytes, reuses;
+    uint64_t bytes, reuses, last_serial;
     mpool_list_t all, spare; /* the oldest first; spare records keep their events */
     mpool_list_t by_address[MPOOL_PENDING_BUCKETS], by_size[MPOOL_PENDING_BUCKETS];
 } mpool_pending_t;

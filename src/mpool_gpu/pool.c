@@ -1,11 +1,8 @@
 #include "mpool_gpu/pool.h"
 
-#include "base/block.h"
-#include "base/pool.h"
-#include "util/callout.h"
-#include "util/error.h"
+#include "util/block_errors.h"
 
-#include <stdlib.h>
+#define EXTENSION "gpu.pool"
 
 /* Other threads may keep taking what comes back; past this, the pool really is too small. */
 #define MOST_WAITS 64
@@ -20,21 +17,18 @@ static mpool_status_t obtain(mpool_gpu_pool_t *gpu, void *block, size_t size, si
                              unsigned flags, void **result)
 {
     mpool_module_t *heap = gpu->heap;
-    mpool_saved_error_t saved;
-    mpool_error_save(&saved);
+    mpool_saved_error_t saved = mpool_error_save();
     mpool_pending_collect(&gpu->pending);
     for (unsigned round = 0;; round++) {
         uint64_t collected = gpu->pending.collected;
         mpool_status_t status = block ? heap->realloc(heap, block, size, result)
                                       : heap->alloc(heap, size, align, flags, result);
-        if (status == MPOOL_OK)
-            mpool_error_restore(&saved);
         if (status != MPOOL_ERR_NO_MEMORY || round == MOST_WAITS)
-            return status;
+            return mpool_error_conclude(saved, status);
         mpool_pending_wait(&gpu->pending);
-        mpool_await_others(&gpu->pending.in_transit);
+        mpool_wait_unless_called_out(mpool_others_are_done, &gpu->pending.in_transit);
         if (gpu->pending.collected == collected)
-            return status;
+            return mpool_error_conclude(saved, status);
     }
 }
 
@@ -47,7 +41,7 @@ static mpool_status_t gpu_alloc(mpool_module_t *module, size_t size, size_t alig
 static mpool_status_t gpu_realloc(mpool_module_t *module, void *block, size_t size, void **resized)
 {
     return mpool_pending_has(&gpu_of(module)->pending, block)
-               ? mpool_fail_not_a_block(block)
+               ? MPOOL_FAIL_NOT_A_BLOCK(block)
                : obtain(gpu_of(module), block, size, 0, 0, resized);
 }
 
@@ -55,14 +49,14 @@ static mpool_status_t gpu_resize(mpool_module_t *module, void *block, size_t siz
 {
     mpool_gpu_pool_t *gpu = gpu_of(module);
     return mpool_pending_has(&gpu->pending, block)
-               ? mpool_fail_not_a_block(block)
+               ? MPOOL_FAIL_NOT_A_BLOCK(block)
                : gpu->heap->resize(gpu->heap, block, size, resized);
 }
 
 static mpool_status_t gpu_free(mpool_module_t *module, void *block)
 {
     mpool_gpu_pool_t *gpu = gpu_of(module);
-    return mpool_pending_has(&gpu->pending, block) ? mpool_fail_not_a_block(block)
+    return mpool_pending_has(&gpu->pending, block) ? MPOOL_FAIL_NOT_A_BLOCK(block)
                                                    : gpu->heap->free(gpu->heap, block);
 }
 
@@ -79,7 +73,7 @@ static mpool_status_t gpu_lend(mpool_module_t *module, void *base, size_t size, 
     mpool_gpu_pool_t *gpu = gpu_of(module);
     mpool_status_t status = gpu->heap->lend(gpu->heap, base, size, lent, block);
     return status == MPOOL_OK && mpool_pending_has(&gpu->pending, *block)
-               ? mpool_fail_not_in_one_block(base, size)
+               ? MPOOL_FAIL_NOT_IN_ONE_BLOCK(base, size)
                : status;
 }
 
@@ -97,14 +91,40 @@ static void gpu_stats(mpool_module_t *module, mpool_stats_t *stats)
     mpool_pending_count(&gpu->pending, stats);
 }
 
-static mpool_status_t gpu_copy(void *module, void *to, const void *from, size_t size)
+/* From the heap; when that is full, behind another stream's event; last, by waiting on the host. */
+static MPOOL_NOINLINE mpool_status_t take_new(mpool_gpu_pool_t *gpu, size_t size, size_t align,
+                                              mpool_stream_t stream, void **block)
 {
-    return mpool_gpu_copy(&gpu_of(module)->memory, to, from, size);
+    mpool_saved_error_t saved = mpool_error_save();
+    mpool_pending_collect(&gpu->pending);
+    mpool_status_t status = gpu->heap->alloc(gpu->heap, size, align, 0, block);
+    if (status == MPOOL_ERR_NO_MEMORY) {
+        *block = mpool_pending_borrow(&gpu->pending, size, align, stream);
+        status = *block ? MPOOL_OK : obtain(gpu, NULL, size, align, 0, block);
+    }
+    return mpool_error_conclude(saved, status);
 }
 
-static mpool_status_t gpu_zero(void *module, void *block, size_t size)
+/* In both of these, `stream` is a mpool_stream_t and its context is current. The caller zeroes. */
+static mpool_status_t gpu_stream_alloc(mpool_module_t *module, size_t size, size_t align,
+                                       unsigned flags, void *stream, void **block)
 {
-    return mpool_gpu_zero(&gpu_of(module)->memory, block, size);
+    (void)flags;
+    mpool_gpu_pool_t *gpu = gpu_of(module);
+    mpool_stream_t on = *(mpool_stream_t *)stream;
+    *block = size <= SIZE_MAX / 2 ? mpool_pending_reuse(&gpu->pending, size, align, on) : NULL;
+    return *block ? MPOOL_OK : take_new(gpu, size, align, on, block);
+}
+
+static mpool_status_t gpu_stream_free(mpool_module_t *module, void *block, void *stream)
+{
+    return mpool_pending_add(&gpu_of(module)->pending, block, *(mpool_stream_t *)stream);
+}
+
+static void *gpu_extension(mpool_module_t *module, const char *name, const void *block)
+{
+    (void)block;
+    return strcmp(name, EXTENSION) == 0 ? module : NULL;
 }
 
 static void gpu_finalize(mpool_module_t *module)
@@ -113,44 +133,41 @@ static void gpu_finalize(mpool_module_t *module)
     mpool_pending_destroy(&gpu->pending);
     gpu->heap->finalize(gpu->heap);
     mpool_gpu_memory_close(&gpu->memory);
-    free(gpu);
+    mpool_metadata_free(gpu);
 }
 
-void mpool_gpu_pool_wrap(mpool_gpu_pool_t *gpu, mpool_t *pool)
+void mpool_gpu_pool_wrap(mpool_gpu_pool_t *gpu)
 {
     gpu->module = (mpool_module_t){.struct_size = sizeof gpu->module,
-                                   .capabilities = gpu->heap->capabilities,
-                                   .default_align = gpu->heap->default_align,
                                    .alloc = gpu_alloc,
                                    .realloc = gpu_realloc,
                                    .free = gpu_free,
-                                   .release_memory = mpool_release_needs_nothing,
                                    .finalize = gpu_finalize,
                                    .inspect = gpu_inspect,
                                    .trim = gpu_trim,
                                    .stats = gpu_stats,
                                    .lend = gpu_lend,
                                    .resize = gpu_resize,
-                                   .copy = gpu_copy,
-                                   .zero = gpu_zero};
+                                   .stream_alloc = gpu_stream_alloc,
+                                   .stream_free = gpu_stream_free,
+                                   .extension = gpu_extension,
+                                   .inner = gpu->heap,
+                                   .bypass_on_hit = true};
     mpool_pending_init(&gpu->pending, &gpu->memory.device, gpu->heap);
-    pool->inner = gpu->heap;
-    pool->on_device = gpu->memory.type != MPOOL_GPU_HOST;
-    gpu->pool = pool;
 }
 
-mpool_status_t mpool_gpu_pool_of(mpool_t *pool, const void *ptr, mpool_gpu_pool_t **gpu)
+mpool_status_t mpool_gpu_pool_of(mpool_t *pool, const void *ptr, mpool_module_t **top,
+                                 mpool_gpu_pool_t **gpu)
 {
-    if (!pool && ptr && !(pool = mpool_find(ptr)))
-        return mpool_fail_not_a_block(ptr);
-    mpool_status_t status = mpool_pool_resolve(&pool, ptr != NULL);
+    mpool_status_t status = mpool_pool_module(pool, ptr, top);
     if (status != MPOOL_OK)
         return status;
-    if (pool->primary.ops.finalize != gpu_finalize || pool->fallback.module)
-        return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
-                          "this %s pool has no streams or exports; use type=cuda:device, without "
-                          "fallback=yes",
-                          pool->component);
-    *gpu = gpu_of(pool->primary.module);
-    return MPOOL_OK;
+    *gpu =
+        (*top)->stream_alloc && (*top)->extension ? (*top)->extension(*top, EXTENSION, ptr) : NULL;
+    if (*gpu)
+        return MPOOL_OK;
+    return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
+                      "this %s pool has no streams or exports; use type=cuda:device, without "
+                      "fallback=yes",
+                      mpool_component_name(pool || !ptr ? pool : mpool_find(ptr)));
 }

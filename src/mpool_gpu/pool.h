@@ -7,7 +7,6 @@
 
 typedef struct {
     mpool_module_t module;
-    mpool_t *pool;
     mpool_module_t *heap;
     mpool_gpu_memory_t memory;
     bool shareable;
@@ -15,9 +14,11 @@ typedef struct {
 } mpool_gpu_pool_t;
 
 /* Fills in `module`, once `heap` is there. Its `finalize` closes and frees all of the pool. */
-void mpool_gpu_pool_wrap(mpool_gpu_pool_t *gpu, mpool_t *pool);
+void mpool_gpu_pool_wrap(mpool_gpu_pool_t *gpu);
 
-/* NULL is the owner of `ptr` or, without one, the default pool. */
-mpool_status_t mpool_gpu_pool_of(mpool_t *pool, const void *ptr, mpool_gpu_pool_t **gpu);
+/* A NULL pool is the owner of `ptr` or, without one, the default pool. `*top` is its outermost
+ * module. */
+mpool_status_t mpool_gpu_pool_of(mpool_t *pool, const void *ptr, mpool_module_t **top,
+                                 mpool_gpu_pool_t **gpu);
 
 #endif

@@ -15,13 +15,14 @@ typedef struct {
     uint64_t offset, block_size;
     CUipcMemHandle ipc;
     uint64_t checksum;
-} mpool_ticket_t;
+} mpool_handle_contents_t;
 
-uint64_t mpool_ticket_checksum(const mpool_ticket_t *ticket);
-mpool_status_t mpool_ticket_read(const mpool_gpu_handle_t *handle, mpool_ticket_t *ticket);
+uint64_t mpool_handle_contents_checksum(const mpool_handle_contents_t *contents);
+mpool_status_t mpool_handle_contents_read(const mpool_gpu_handle_t *handle,
+                                          mpool_handle_contents_t *contents);
 
-/* Whether this process made the ticket, and has not withdrawn it. */
-bool mpool_gpu_exports_include(const mpool_ticket_t *ticket);
+/* Whether this process made the handle, and has not withdrawn it. */
+bool mpool_gpu_exports_include(const mpool_handle_contents_t *contents);
 
 /* A pool is done with this allocation. True if it is exported; the last withdrawal frees it. */
 bool mpool_gpu_exports_adopt(const void *base);

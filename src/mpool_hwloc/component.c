@@ -1,5 +1,4 @@
 /* Pages on chosen NUMA nodes: by number, by what the memory is good at, or beside a device. */
-#include "base/request.h"
 #include "mpool_hwloc/plan.h"
 #include "pages/place.h"
 
@@ -39,12 +38,12 @@ static mpool_status_t query(const mpool_request_t *request)
         return status;
     status = check_plan(plan);
     if (status == MPOOL_OK)
-        status = mpool_request_check_size(request, mpool_pages_size(plan->pages));
+        status = mpool_pages_check_size(request, plan->pages);
     mpool_plan_free(plan);
     return status;
 }
 
-static mpool_status_t create(const mpool_request_t *request, mpool_module_t **module)
+static mpool_status_t open_source(const mpool_request_t *request, mpool_source_t *source)
 {
     mpool_plan_t *plan = NULL;
     mpool_status_t status = mpool_plan_make(request, &plan);
@@ -52,16 +51,13 @@ static mpool_status_t create(const mpool_request_t *request, mpool_module_t **mo
         return status;
     for (unsigned domain = 0; domain < plan->domain_count; domain++)
         plan->scarce |= mpool_policy_is_scarce(&plan->policies[domain]);
-    mpool_source_t source = mpool_pages_source(plan->pages, plan->scarce);
-    source.arg = plan;
-    source.map = map;
-    source.close = mpool_plan_free;
-    source.cpu_domains = plan->cpu_domains;
-    source.cpu_count = plan->cpu_count;
-    status = mpool_heap_create(request, &source, module);
-    if (status != MPOOL_OK)
-        mpool_plan_free(plan);
-    return status;
+    *source = mpool_pages_source(plan->pages, plan->scarce);
+    source->arg = plan;
+    source->map = map;
+    source->close = mpool_plan_free;
+    source->cpu_domains = plan->cpu_domains;
+    source->cpu_count = plan->cpu_count;
+    return MPOOL_OK;
 }
 
 static const mpool_option_t hints[] = {
@@ -77,4 +73,4 @@ static const mpool_option_t hints[] = {
 
 const mpool_component_t mpool_hwloc_component = {
     MPOOL_COMPONENT("hwloc", "Pages on chosen NUMA nodes", 30), .hints = hints, .query = query,
-    .create = create};
+    .open_source = open_source, .traits = mpool_pages_traits};

@@ -30,7 +30,7 @@ typedef struct {
     type_t type;
     policy_t policy;
     mpool_set_t candidates;
-} wish_t;
+} criteria_t;
 
 /* Twin nodes differ a little, by what the firmware and the kernel set aside. */
 #define TIE_PERCENT 3
@@ -75,21 +75,21 @@ static mpool_status_t check_listed(const mpool_request_t *request, const mpool_s
     return MPOOL_OK;
 }
 
-static mpool_status_t find_candidates(const mpool_request_t *request, wish_t *wish)
+static mpool_status_t find_candidates(const mpool_request_t *request, criteria_t *criteria)
 {
     mpool_set_t present = mpool_numa_memory_nodes();
-    mpool_set_t of_type = mpool_set_and(nodes_of_type(wish->type), &present);
-    if (mpool_set_count(&of_type) == 0 && wish->type != DRAM)
+    mpool_set_t of_type = mpool_set_and(nodes_of_type(criteria->type), &present);
+    if (mpool_set_count(&of_type) == 0 && criteria->type != DRAM)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s",
-                          wish->type == HBW ? "no node has high-bandwidth memory; to name one "
-                                              "yourself, use node= in place of type="
-                                            : "no node is DAX memory used as RAM; see `daxctl "
-                                              "reconfigure-device`");
+                          criteria->type == HBW ? "no node has high-bandwidth memory; to name one "
+                                                  "yourself, use node= in place of type="
+                                                : "no node is DAX memory used as RAM; see `daxctl "
+                                                  "reconfigure-device`");
     const char *listed = mpool_request_hint(request, "node");
-    if (listed && mpool_parse_set(listed, &wish->candidates))
-        return check_listed(request, &wish->candidates, &of_type);
-    wish->candidates = mpool_set_and(mpool_numa_allowed_nodes(), &of_type);
-    if (mpool_set_count(&wish->candidates) == 0)
+    if (listed && mpool_parse_set(listed, &criteria->candidates))
+        return check_listed(request, &criteria->candidates, &of_type);
+    criteria->candidates = mpool_set_and(mpool_numa_allowed_nodes(), &of_type);
+    if (mpool_set_count(&criteria->candidates) == 0)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
                           "that memory is on %s, which the job's cpuset forbids",
                           mpool_format_nodes(&of_type).text);
@@ -136,17 +136,17 @@ static mpool_status_t keep_best(type_t type, mpool_set_t *nodes)
     return MPOOL_OK;
 }
 
-static mpool_status_t policy_for(const wish_t *wish, const mpool_set_t *home,
+static mpool_status_t policy_for(const criteria_t *criteria, const mpool_set_t *home,
                                  mpool_policy_t *policy)
 {
     static const int modes[] = {MPOL_BIND, MPOL_BIND, MPOL_PREFERRED, MPOL_INTERLEAVE,
                                 MPOL_INTERLEAVE};
-    policy->mode = modes[wish->policy];
-    policy->nodes = home ? nearest_to(home, &wish->candidates) : wish->candidates;
-    return is_ranked(wish->type) ? keep_best(wish->type, &policy->nodes) : MPOOL_OK;
+    policy->mode = modes[criteria->policy];
+    policy->nodes = home ? nearest_to(home, &criteria->candidates) : criteria->candidates;
+    return is_ranked(criteria->type) ? keep_best(criteria->type, &policy->nodes) : MPOOL_OK;
 }
 
-static mpool_status_t plan_by_thread(const wish_t *wish, mpool_plan_t *plan)
+static mpool_status_t plan_by_thread(const criteria_t *criteria, mpool_plan_t *plan)
 {
     mpool_set_t cpu_nodes = mpool_numa_cpu_nodes();
     unsigned domain = 0;
@@ -154,7 +154,7 @@ static mpool_status_t plan_by_thread(const wish_t *wish, mpool_plan_t *plan)
     MPOOL_SET_EACH (node, &cpu_nodes) {
         mpool_set_t home = {{0}};
         mpool_set_add(&home, node);
-        mpool_status_t status = policy_for(wish, &home, &plan->policies[domain]);
+        mpool_status_t status = policy_for(criteria, &home, &plan->policies[domain]);
         if (status != MPOOL_OK)
             return status;
         differ |= memcmp(&plan->policies[0].nodes, &plan->policies[domain].nodes, sizeof home) != 0;
@@ -165,45 +165,48 @@ static mpool_status_t plan_by_thread(const wish_t *wish, mpool_plan_t *plan)
     return differ ? mpool_numa_cpu_domains(&plan->cpu_domains, &plan->cpu_count) : MPOOL_OK;
 }
 
-static mpool_status_t fill_plan(const mpool_request_t *request, wish_t *wish, mpool_plan_t *plan)
+static mpool_status_t fill_plan(const mpool_request_t *request, criteria_t *criteria,
+                                mpool_plan_t *plan)
 {
     const char *device = mpool_request_hint(request, "near");
-    bool local = wish->policy != BIND_ALL && wish->policy != INTERLEAVE_ALL;
+    bool local = criteria->policy != BIND_ALL && criteria->policy != INTERLEAVE_ALL;
     if (local && !device)
-        return plan_by_thread(wish, plan);
+        return plan_by_thread(criteria, plan);
     mpool_set_t home;
     mpool_status_t status = device ? mpool_topology_device_nodes(device, &home) : MPOOL_OK;
     plan->domain_count = 1;
-    return status == MPOOL_OK ? policy_for(wish, device ? &home : NULL, plan->policies) : status;
+    return status == MPOOL_OK ? policy_for(criteria, device ? &home : NULL, plan->policies)
+                              : status;
 }
 
-static wish_t wish_of(const mpool_request_t *request)
+static criteria_t criteria_of(const mpool_request_t *request)
 {
     bool listed = mpool_request_hint(request, "node");
     type_t type = (type_t)mpool_request_number(request, "type", listed ? ANY_TYPE : DRAM);
     policy_t usual =
         type == DRAM && !mpool_request_hint(request, "near") ? PREFERRED_LOCAL : BIND_LOCAL;
-    return (wish_t){
+    return (criteria_t){
         .type = type,
         .policy = (policy_t)mpool_request_number(request, "policy", listed ? BIND_ALL : usual)};
 }
 
 mpool_status_t mpool_plan_make(const mpool_request_t *request, mpool_plan_t **plan)
 {
-    wish_t wish = wish_of(request);
+    criteria_t criteria = criteria_of(request);
     mpool_status_t status = mpool_topology_load();
     if (status == MPOOL_OK)
-        status = find_candidates(request, &wish);
+        status = find_candidates(request, &criteria);
     if (status != MPOOL_OK)
         return status;
     mpool_set_t cpu_nodes = mpool_numa_cpu_nodes();
     unsigned most_domains = mpool_set_count(&cpu_nodes);
-    mpool_plan_t *made = calloc(1, sizeof *made + most_domains * sizeof made->policies[0]);
+    mpool_plan_t *made =
+        mpool_metadata_alloc(sizeof *made + most_domains * sizeof made->policies[0]);
     if (!made)
         return MPOOL_FAIL_METADATA();
     made->pages = mpool_pages_of(request);
     made->domain_count = most_domains;
-    status = fill_plan(request, &wish, made);
+    status = fill_plan(request, &criteria, made);
     if (status == MPOOL_OK)
         *plan = made;
     else

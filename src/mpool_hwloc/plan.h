@@ -3,8 +3,7 @@
 #define MPOOL_HWLOC_PLAN_H
 
 #include "pages/pages.h"
-
-#include <stdlib.h>
+#include "util/metadata.h"
 
 #define MPOOL_HWLOC_TYPES "dram|hbw|dax_kmem|highest_bandwidth|lowest_latency|highest_capacity"
 
@@ -17,13 +16,12 @@ typedef struct {
     mpool_policy_t policies[];
 } mpool_plan_t;
 
-/* Under the runtime lock. */
 mpool_status_t mpool_plan_make(const mpool_request_t *request, mpool_plan_t **plan);
 
 static inline void mpool_plan_free(void *plan)
 {
-    free(((mpool_plan_t *)plan)->cpu_domains);
-    free(plan);
+    mpool_metadata_free(((mpool_plan_t *)plan)->cpu_domains);
+    mpool_metadata_free(plan);
 }
 
 #endif

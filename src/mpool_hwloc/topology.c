@@ -3,11 +3,12 @@
 #include "util/error.h"
 #include "util/text.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <hwloc.h>
 #include <string.h>
 
-static hwloc_topology_t machine;
+static _Atomic(hwloc_topology_t) machine;
 
 /* hwloc's GPU back ends start their vendor's driver, so one runs only for a name of its own. */
 static void skip_backends(hwloc_topology_t topology, const char *device)
@@ -25,6 +26,10 @@ static void skip_backends(hwloc_topology_t topology, const char *device)
 /* With every node, because the job's cpuset can change and is read for each request. */
 static mpool_status_t load(const char *device, hwloc_topology_t *topology)
 {
+    /* hwloc loads its plugins under a lock of its own, so first let a running constructor end. */
+    void *program = dlopen(NULL, RTLD_LAZY);
+    if (program)
+        dlclose(program);
     hwloc_topology_t made = NULL;
     if (hwloc_topology_init(&made) != 0)
         return MPOOL_FAIL_METADATA();
@@ -52,7 +57,14 @@ static mpool_status_t load(const char *device, hwloc_topology_t *topology)
 
 mpool_status_t mpool_topology_load(void)
 {
-    return machine ? MPOOL_OK : load(NULL, &machine);
+    hwloc_topology_t made = NULL;
+    mpool_status_t status = machine ? MPOOL_OK : load(NULL, &made);
+    if (made) {
+        hwloc_topology_refresh(made); /* or its first reader would write to it */
+        if (!atomic_compare_exchange_strong(&machine, &(hwloc_topology_t){NULL}, made))
+            hwloc_topology_destroy(made);
+    }
+    return status;
 }
 
 static hwloc_obj_t next_node(hwloc_obj_t node)

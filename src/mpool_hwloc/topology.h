@@ -1,4 +1,4 @@
-/* What hwloc knows of the machine, in plain numbers. Under the runtime lock. */
+/* What hwloc knows of the machine, in plain numbers. */
 #ifndef MPOOL_HWLOC_TOPOLOGY_H
 #define MPOOL_HWLOC_TOPOLOGY_H
 

@@ -1,5 +1,4 @@
 /* libmemkind's kinds of memory, and file-backed PMEM. */
-#include "base/request.h"
 #include "mpool_memkind/pmem.h"
 #include "mpool_memkind/source.h"
 #include "util/os.h"
@@ -47,7 +46,7 @@ static mpool_status_t query(const mpool_request_t *request)
 {
     mpool_pages_t pages = MPOOL_PAGES_ANY;
     mpool_status_t status = wants_pmem(request) ? query_pmem(request) : query_kind(request, &pages);
-    return status == MPOOL_OK ? mpool_request_check_size(request, mpool_pages_size(pages)) : status;
+    return status == MPOOL_OK ? mpool_pages_check_size(request, pages) : status;
 }
 
 static mpool_status_t make_source(const mpool_request_t *request, mpool_source_t *source)
@@ -65,16 +64,10 @@ static mpool_status_t make_source(const mpool_request_t *request, mpool_source_t
     return status == MPOOL_OK ? mpool_memkind_source(kind, pages, source) : status;
 }
 
-static mpool_status_t create(const mpool_request_t *request, mpool_module_t **module)
+static mpool_status_t open_source(const mpool_request_t *request, mpool_source_t *source)
 {
-    mpool_source_t source = {0};
-    mpool_status_t status = make_source(request, &source);
-    if (status != MPOOL_OK)
-        return status;
-    source.default_align = mpool_os_page_size();
-    status = mpool_heap_create(request, &source, module);
-    if (status != MPOOL_OK)
-        source.close(source.arg);
+    mpool_status_t status = make_source(request, source);
+    source->default_align = mpool_os_page_size();
     return status;
 }
 
@@ -99,12 +92,17 @@ static const mpool_option_t hints[] = {
     MPOOL_PAGE_SIZE_HINT,
     {MPOOL_OPTION("kind", MPOOL_TYPE_CHOICE, "One of libmemkind's static kinds"),
      .choices = MPOOL_MEMKIND_KINDS},
-    {MPOOL_OPTION("dir", MPOOL_TYPE_TEXT, DIR_HELP)},
-    {MPOOL_OPTION("usage", MPOOL_TYPE_CHOICE, USAGE_HELP), .choices = USAGE_CHOICES},
+    {MPOOL_OPTION("dir", MPOOL_TYPE_TEXT, DIR_HELP), .tier = "pmem"},
+    {MPOOL_OPTION("usage", MPOOL_TYPE_CHOICE, USAGE_HELP), .choices = USAGE_CHOICES,
+     .tier = "pmem"},
     MPOOL_HEAP_HINTS,
     {0},
 };
 
 const mpool_component_t mpool_memkind_component = {
-    MPOOL_COMPONENT("memkind", "libmemkind's kinds, and file-backed PMEM", 40), .params = params,
-    .hints = hints, .query = query, .create = create};
+    MPOOL_COMPONENT("memkind", "libmemkind's kinds, and file-backed PMEM", 40),
+    .params = params,
+    .hints = hints,
+    .query = query,
+    .open_source = open_source,
+    .traits = mpool_pages_traits};

@@ -1,6 +1,6 @@
 #include "mpool_memkind/kinds.h"
 
-#include "base/params.h"
+#include "util/param.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -38,22 +38,20 @@ typedef struct {
 } kind_source_t;
 
 static memkind_api_t api;
-static void *library;
+static const mpool_symbol_t symbols[] = {MPOOL_SYMBOL(memkind_api_t, memkind_check_available),
+                                         MPOOL_SYMBOL(memkind_api_t, memkind_default_mmap)};
+static mpool_library_t library = MPOOL_LIBRARY("libmemkind.so.0", symbols, api);
 
 static mpool_status_t find_kind(const mpool_kind_t *kind, memkind_t *handle)
 {
-    static const mpool_symbol_t symbols[] = {MPOOL_SYMBOL(memkind_api_t, memkind_check_available),
-                                             MPOOL_SYMBOL(memkind_api_t, memkind_default_mmap)};
-    mpool_status_t status = library ? MPOOL_OK
-                                    : mpool_library_open("libmemkind.so.0", symbols,
-                                                         MPOOL_COUNT_OF(symbols), &api, &library);
+    mpool_status_t status = mpool_library_open(&library);
     if (status != MPOOL_OK)
         return status;
     char name[64];
     snprintf(name, sizeof name, "memkind_%s", kind->name);
     for (char *at = name; *at; at++)
         *at = (char)(*at == '_' ? *at : *at - 'a' + 'A');
-    const memkind_t *variable = dlsym(library, name);
+    const memkind_t *variable = dlsym(library.handle, name);
     if (!variable)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "this libmemkind has no %s; install 1.11 or later",
                           name);
@@ -181,8 +179,8 @@ static mpool_status_t map(void *arg, mpool_segment_t *segment)
 static void close_source(void *arg)
 {
     kind_source_t *source = arg;
-    free(source->cpu_domains);
-    free(source);
+    mpool_metadata_free(source->cpu_domains);
+    mpool_metadata_free(source);
 }
 
 static mpool_status_t set_up(const mpool_kind_t *kind, kind_source_t *source)
@@ -203,7 +201,7 @@ static mpool_status_t set_up(const mpool_kind_t *kind, kind_source_t *source)
 mpool_status_t mpool_memkind_source(const mpool_kind_t *kind, mpool_pages_t pages,
                                     mpool_source_t *source)
 {
-    kind_source_t *made = calloc(1, sizeof *made);
+    kind_source_t *made = mpool_metadata_alloc(sizeof *made);
     if (!made)
         return MPOOL_FAIL_METADATA();
     made->row = kind;

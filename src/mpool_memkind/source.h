@@ -1,4 +1,4 @@
-/* Segments of one of libmemkind's static kinds. Under the runtime lock. */
+/* Segments of one of libmemkind's static kinds. */
 #ifndef MPOOL_MEMKIND_SOURCE_H
 #define MPOOL_MEMKIND_SOURCE_H
 

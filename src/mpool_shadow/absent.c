@@ -16,20 +16,3 @@ void mpool_ucx_segment_close(const mpool_ucx_segment_t *segment)
 {
     (void)segment;
 }
-
-mpool_status_t mpool_ucx_key_unpack(void *endpoint, const void *packed, void **key)
-{
-    (void)endpoint, (void)packed, (void)key;
-    return mpool_ucx_check();
-}
-
-mpool_status_t mpool_ucx_key_pointer(void *key, uint64_t address, void **direct)
-{
-    (void)key, (void)address, (void)direct;
-    return mpool_ucx_check();
-}
-
-void mpool_ucx_key_destroy(void *key)
-{
-    (void)key;
-}

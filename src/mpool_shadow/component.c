@@ -1,13 +1,11 @@
 /* One segment that is registered with UCX once, and carved by the shadow allocator. */
-#include "base/params.h"
-#include "base/pool.h"
-#include "heap/range.h"
 #include "mpool_shadow/segment.h"
+#include "pages/pages.h"
 #include "util/error.h"
 #include "util/os.h"
-#include "util/sized.h"
+#include "util/param.h"
 
-#include <stdlib.h>
+#include <mpool/heap.h>
 
 #define SIZE_HELP "The size of the segment"
 
@@ -40,7 +38,14 @@ static mpool_status_t zero(void *arg, void *block, size_t size)
 static void close_segment(void *segment)
 {
     mpool_ucx_segment_close(segment);
-    free(segment);
+    mpool_metadata_free(segment);
+}
+
+static void *extension(mpool_module_t *module, const char *name, const void *block)
+{
+    return strcmp(name, MPOOL_UCX_MEMORY_EXTENSION) == 0
+               ? &((mpool_ucx_segment_t *)module)->memory
+               : module->inner->extension(module->inner, name, block);
 }
 
 static mpool_status_t query(const mpool_request_t *request)
@@ -59,7 +64,7 @@ static mpool_status_t create(const mpool_request_t *request, mpool_module_t **mo
     const mpool_options_t *options = mpool_request_options(request);
     size_t size = (size_t)mpool_request_number(
         request, "size", options->base ? INT64_MAX : mpool_param("mpool_shadow_size").number);
-    mpool_ucx_segment_t *segment = malloc(sizeof *segment);
+    mpool_ucx_segment_t *segment = mpool_metadata_alloc(sizeof *segment);
     if (!segment)
         return MPOOL_FAIL_METADATA();
     *segment = (mpool_ucx_segment_t){
@@ -73,12 +78,12 @@ static mpool_status_t create(const mpool_request_t *request, mpool_module_t **mo
         .arg = options->arg};
     mpool_status_t status = mpool_ucx_segment_open(segment, !options->base);
     if (status != MPOOL_OK) {
-        free(segment);
+        mpool_metadata_free(segment);
         return status;
     }
-    mpool_range_t range = {.base = segment->memory.base,
+    mpool_range_t range = {.struct_size = sizeof range,
+                           .base = segment->memory.base,
                            .size = segment->memory.size,
-                           .unit = MPOOL_DEFAULT_ALIGN,
                            .capabilities =
                                options->copy ? 0 : MPOOL_CAN_CPU_ACCESS | MPOOL_CAN_MPI_ALLOC_MEM,
                            .remedy = "raise the hint size=, or the parameter mpool_shadow_size",
@@ -86,23 +91,14 @@ static mpool_status_t create(const mpool_request_t *request, mpool_module_t **mo
                            .zero = zero,
                            .close = close_segment,
                            .arg = segment};
-    status = mpool_range_create(mpool_request_pool(request), &range, module);
-    if (status != MPOOL_OK)
+    segment->module =
+        (mpool_module_t){.struct_size = sizeof segment->module, .extension = extension};
+    status = mpool_heap_create_fixed(request, &range, &segment->module.inner);
+    if (status == MPOOL_OK)
+        *module = &segment->module;
+    else
         close_segment(segment);
     return status;
-}
-
-mpool_status_t mpool_ucx_memory(mpool_t *pool, mpool_ucx_memory_t *memory)
-{
-    mpool_status_t status = mpool_pool_resolve(&pool, true);
-    if (status != MPOOL_OK)
-        return status;
-    const mpool_range_t *range = mpool_range_of(pool);
-    if (!range || range->close != close_segment)
-        return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED, "a %s pool has no UCX memory; use mpool=shadow",
-                          pool->component);
-    const mpool_ucx_segment_t *segment = range->arg;
-    return mpool_sized_write(memory, &segment->memory, sizeof *memory, "mpool_ucx_memory_t");
 }
 
 static const mpool_option_t params[] = {
@@ -124,4 +120,5 @@ const mpool_component_t mpool_shadow_component = {
     .params = params,
     .hints = hints,
     .query = query,
-    .create = create};
+    .create = create,
+    .traits = mpool_pages_traits};

@@ -2,13 +2,12 @@
 #ifndef MPOOL_SHADOW_SEGMENT_H
 #define MPOOL_SHADOW_SEGMENT_H
 
+#include <mpool/component.h>
 #include <mpool/symheap.h>
 #include <stdbool.h>
 
-/* What bases are aligned to where UCX chooses the address, so that offsets agree everywhere. */
-#define MPOOL_SEGMENT_ALIGN ((size_t)2 << 20)
-
 typedef struct {
+    mpool_module_t module; /* wraps the heap over it, to offer `memory` */
     mpool_ucx_memory_t memory;
     bool owns_context;
     mpool_copy_fn copy;
@@ -20,15 +19,10 @@ typedef struct {
 mpool_status_t mpool_ucx_check(void);
 
 /*
- * Under the runtime lock. `memory` has the size, and may have a context and a base. With
- * `allocate`, UCX provides the memory, at that base if there is one.
+ * `memory` has the size, and may have a context and a base. With `allocate`, UCX provides
+ * the memory, at that base if there is one.
  */
 mpool_status_t mpool_ucx_segment_open(mpool_ucx_segment_t *segment, bool allocate);
 void mpool_ucx_segment_close(const mpool_ucx_segment_t *segment);
-
-/* A peer's key. */
-mpool_status_t mpool_ucx_key_unpack(void *endpoint, const void *packed, void **key);
-mpool_status_t mpool_ucx_key_pointer(void *key, uint64_t address, void **direct);
-void mpool_ucx_key_destroy(void *key);
 
 #endif

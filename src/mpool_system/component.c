@@ -1,5 +1,4 @@
 /* Anonymous memory from the kernel, and pools over a caller's range. */
-#include "base/request.h"
 #include "pages/place.h"
 
 static mpool_status_t map(void *arg, mpool_segment_t *segment)
@@ -17,19 +16,17 @@ static mpool_status_t query(const mpool_request_t *request)
     mpool_pages_t pages = mpool_pages_of(request);
     mpool_status_t status = mpool_pages_check(pages, NULL);
     return status == MPOOL_OK && !mpool_request_options(request)->base
-               ? mpool_request_check_size(request, mpool_pages_size(pages))
+               ? mpool_pages_check_size(request, pages)
                : status;
 }
 
-static mpool_status_t create(const mpool_request_t *request, mpool_module_t **module)
+static mpool_status_t open_source(const mpool_request_t *request, mpool_source_t *source)
 {
-    if (mpool_request_options(request)->base)
-        return mpool_heap_over_range(request, module);
     mpool_pages_t pages = mpool_pages_of(request);
-    mpool_source_t source = mpool_pages_source(pages, false);
-    source.map = map;
-    source.arg = (void *)(uintptr_t)pages;
-    return mpool_heap_create(request, &source, module);
+    *source = mpool_pages_source(pages, false);
+    source->map = map;
+    source->arg = (void *)(uintptr_t)pages;
+    return MPOOL_OK;
 }
 
 static const mpool_option_t hints[] = {
@@ -41,4 +38,8 @@ static const mpool_option_t hints[] = {
 
 const mpool_component_t mpool_system_component = {
     MPOOL_COMPONENT("system", "Anonymous memory from the kernel", 50),
-    .flags = MPOOL_COMPONENT_TAKES_RANGE, .hints = hints, .query = query, .create = create};
+    .flags = MPOOL_COMPONENT_TAKES_RANGE,
+    .hints = hints,
+    .query = query,
+    .open_source = open_source,
+    .traits = mpool_pages_traits};

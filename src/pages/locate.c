@@ -1,7 +1,9 @@
 /* mpool_locate(): the nodes from move_pages(2), and the page size from smaps. */
-#include "base/block.h"
 #include "pages/pages.h"
+#include "pool/pool.h"
+#include "util/block_errors.h"
 #include "util/os.h"
+#include "util/wait.h"
 
 #include <errno.h>
 #include <mpool/placement.h>
@@ -66,11 +68,12 @@ mpool_status_t mpool_locate(const void *ptr, size_t size, mpool_location_fn repo
     if (!report || size > (UINTPTR_MAX >> 8) - (address >> 8))
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "mpool_locate needs a callback, and a real size");
     if (size == 0 && (size = mpool_usable_size(ptr)) == 0)
-        return mpool_fail_not_a_block(ptr);
+        return MPOOL_FAIL_NOT_A_BLOCK(ptr);
     const mpool_t *pool = mpool_find(ptr);
-    if (pool && !(mpool_capabilities(pool) & MPOOL_CAN_CPU_ACCESS))
+    if (pool && !(pool->capabilities & MPOOL_CAN_CPU_ACCESS))
         return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED, "%p is not host memory, so it is on no node",
                           ptr);
+    MPOOL_DEFER_CANCELLATION;
     mapping_t mapping = {0};
     mpool_status_t status = read_mapping(address, &mapping);
     if (status != MPOOL_OK)

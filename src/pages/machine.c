@@ -2,6 +2,7 @@
 
 #include "pages/pages.h"
 #include "util/os.h"
+#include "util/wait.h"
 
 #include <dirent.h>
 #include <mpool/placement.h>
@@ -90,6 +91,7 @@ mpool_status_t mpool_list_nodes(mpool_node_fn report, void *arg)
 {
     if (!report)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "mpool_list_nodes needs a callback");
+    MPOOL_DEFER_CANCELLATION;
     mpool_set_t nodes = mpool_numa_memory_nodes();
     mpool_set_t allowed = mpool_numa_allowed_nodes();
     MPOOL_SET_EACH (node, &nodes) {

@@ -12,7 +12,7 @@
 
 /* The kernel's mask calls take one more than the bits that they read. */
 #define MAX_NODE (MPOOL_SET_BITS + 1UL)
-#define PAGES_PER_CALL 512
+#define PAGES_PER_CALL 128
 
 static mpool_set_t read_nodes(const char *path)
 {
@@ -118,7 +118,7 @@ static void assign_cpus(const char *list, uint16_t domain, uint16_t *domains, si
 mpool_status_t mpool_numa_cpu_domains(uint16_t **domains, size_t *cpu_count)
 {
     size_t count = (size_t)sysconf(_SC_NPROCESSORS_CONF);
-    uint16_t *table = calloc(count, sizeof *table);
+    uint16_t *table = mpool_metadata_alloc(count * sizeof *table);
     if (!table)
         return MPOOL_FAIL_METADATA();
     mpool_set_t with_cpus = mpool_numa_cpu_nodes();

@@ -37,7 +37,7 @@ int mpool_numa_policy_at(void *address, mpool_policy_t *policy);
 int mpool_numa_each_page(const void *base, size_t size, size_t step,
                          void (*visit)(int node, void *arg), void *arg);
 
-/* Each CPU's node, as its position in mpool_numa_cpu_nodes(). Free the table with free(). */
+/* Each CPU's node, as its position in mpool_numa_cpu_nodes(). The table is metadata. */
 mpool_status_t mpool_numa_cpu_domains(uint16_t **domains, size_t *cpu_count);
 
 typedef struct {

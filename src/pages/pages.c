@@ -1,5 +1,6 @@
 #include "pages/pages.h"
 
+#include "pool/request.h"
 #include "util/os.h"
 
 #include <errno.h>
@@ -90,6 +91,12 @@ mpool_status_t mpool_pages_check(mpool_pages_t pages, const mpool_set_t *nodes)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "this kernel's smallest page is %s",
                           mpool_format_size(mpool_os_page_size()).text);
     return mpool_pages_are_reserved(pages) ? check_reserve(pages, nodes) : MPOOL_OK;
+}
+
+mpool_status_t mpool_pages_check_size(const mpool_request_t *request, mpool_pages_t pages)
+{
+    return mpool_request_check_size((uint64_t)mpool_request_number(request, "size", INT64_MAX),
+                                    mpool_pages_size(pages));
 }
 
 static void unmap(void *arg, const mpool_segment_t *segment)

@@ -36,6 +36,13 @@ static inline bool mpool_pages_are_reserved(mpool_pages_t pages)
     return pages == MPOOL_PAGES_2M || pages == MPOOL_PAGES_1G;
 }
 
+/* The `traits` of a component whose memory is always the host's. */
+static inline unsigned mpool_pages_traits(const mpool_request_t *request)
+{
+    (void)request;
+    return MPOOL_TRAIT_HOST_MEMORY | MPOOL_TRAIT_MAY_FALL_BACK;
+}
+
 size_t mpool_pages_size(mpool_pages_t pages);
 
 /* The sum of a sysfs count of reserved pages, over these nodes or the whole machine. */
@@ -43,6 +50,9 @@ uint64_t mpool_pages_count(mpool_pages_t pages, const mpool_set_t *nodes, const 
 
 /* For a query: are there such pages, on these nodes if given? */
 mpool_status_t mpool_pages_check(mpool_pages_t pages, const mpool_set_t *nodes);
+
+/* For a query: does the hint `size` leave room for one of them? */
+mpool_status_t mpool_pages_check_size(const mpool_request_t *request, mpool_pages_t pages);
 
 /* A source without `map` and `arg`. Scarce memory is populated at once, and is not inherited. */
 mpool_source_t mpool_pages_source(mpool_pages_t pages, bool scarce);

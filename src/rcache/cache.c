@@ -1,60 +1,47 @@
 /* A registration cache's life: its hints, its monitor, fork, and its end. */
 #include "rcache/cache.h"
 
-#include "base/params.h"
-#include "base/request.h"
 #include "base/runtime.h"
+#include "param/hints.h"
 #include "rcache/registrar.h"
 #include "util/error.h"
-#include "util/fork.h"
 #include "util/log.h"
-#include "util/os.h"
+#include "util/param.h"
 #include "util/sized.h"
 #include "util/text.h"
 
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static pthread_mutex_t caches_lock = PTHREAD_MUTEX_INITIALIZER; /* before any cache's */
-static mpool_list_t caches = MPOOL_LIST_INIT(caches);
+#define MONITORS MPOOL_MONITOR_CHOICES "|auto"
 
-static void lock_for_fork(void)
-{
-    pthread_mutex_lock(&caches_lock);
-    MPOOL_LIST_EACH (at, &caches)
-        pthread_mutex_lock(&MPOOL_CONTAINER_OF(at, mpool_rcache_t, link)->lock);
-}
+const mpool_option_t mpool_rcache_params[] = {
+    {MPOOL_OPTION(
+         "rcache_monitor", MPOOL_TYPE_CHOICE,
+         "How a registration cache hears of released memory; auto tries ucm, then userfaultfd"),
+     .default_value = "auto", .choices = MONITORS},
+    {MPOOL_OPTION("rcache_max_regions", MPOOL_TYPE_SIZE,
+                  "The most regions that a registration cache keeps"),
+     .default_value = "1M"},
+    {MPOOL_OPTION("rcache_max_bytes", MPOOL_TYPE_SIZE,
+                  "The most bytes that a registration cache keeps pinned"),
+     .default_value = "1P"},
+    {0},
+};
 
-static void disown(mpool_region_t *region, void *unused)
+static mpool_observer_t observer_for(mpool_rcache_t *cache)
 {
-    (void)unused;
-    region->pinned = false;
+    return (mpool_observer_t){mpool_rcache_hear, .arg = cache};
 }
 
 /* The registrations are the parent's: the child must neither use nor end them. */
-static void unlock_after_fork(bool in_child)
+static void after_fork(mpool_mutex_t *lock)
 {
-    MPOOL_LIST_EACH (at, &caches) {
-        mpool_rcache_t *cache = MPOOL_CONTAINER_OF(at, mpool_rcache_t, link);
-        if (in_child) {
-            cache->inherited = true;
-            cache->unpins_ended = cache->unpins_begun;
-            cache->overflowed = true;
-            cache->announced++;
-        }
-        pthread_mutex_unlock(&cache->lock);
-    }
-    pthread_mutex_unlock(&caches_lock);
-}
-
-void mpool_rcache_lock(mpool_rcache_t *cache)
-{
-    pthread_mutex_lock(&cache->lock);
-    if (cache->inherited)
-        mpool_regions_each(&cache->regions, disown, NULL);
-    cache->inherited = false;
-    mpool_rcache_apply_notices(cache);
+    mpool_rcache_t *cache = MPOOL_CONTAINER_OF(lock, mpool_rcache_t, lock);
+    cache->inherited = true;
+    cache->unpins_ended = cache->unpins_begun;
+    cache->overflowed = true;
+    cache->announced++;
 }
 
 /* Joins the first of these that works, or else none, with one warning. */
@@ -63,8 +50,7 @@ static mpool_status_t join_any(mpool_rcache_t *cache, mpool_monitor_t *const *ca
 {
     static atomic_bool warned;
     char reasons[MPOOL_ERROR_MAX] = "";
-    mpool_saved_error_t saved;
-    mpool_error_save(&saved);
+    mpool_saved_error_t saved = mpool_error_save();
     for (size_t i = 0; i < count; i++) {
         *joined = candidates[i];
         mpool_status_t status =
@@ -72,11 +58,9 @@ static mpool_status_t join_any(mpool_rcache_t *cache, mpool_monitor_t *const *ca
                 ? MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
                              "before Linux 5.15 it can miss one of two unmaps at once; "
                              "monitor=userfaultfd accepts that")
-                : mpool_monitor_join(*joined, mpool_rcache_hear, cache);
-        if (status == MPOOL_OK)
-            mpool_error_restore(&saved);
+                : mpool_monitor_join(*joined, observer_for(cache));
         if (status == MPOOL_OK || status == MPOOL_ERR_NO_MEMORY)
-            return status;
+            return mpool_error_conclude(saved, status);
         mpool_log(MPOOL_LOG_SELECTION, "monitor %s declines: %s", (*joined)->name,
                   mpool_last_error());
         mpool_text_append(reasons, sizeof reasons, " [%s: %s]", (*joined)->name,
@@ -85,27 +69,27 @@ static mpool_status_t join_any(mpool_rcache_t *cache, mpool_monitor_t *const *ca
     if (!atomic_exchange(&warned, true))
         mpool_log(MPOOL_LOG_WARNING, "no monitor is safe here, so no registration is cached%s",
                   reasons);
-    mpool_error_restore(&saved);
+    mpool_error_restore(saved);
     *joined = &mpool_no_monitor;
-    return mpool_monitor_join(*joined, mpool_rcache_hear, cache);
+    return mpool_monitor_join(*joined, observer_for(cache));
 }
 
-void mpool_rcache_settle(mpool_rcache_t *cache)
+void mpool_rcache_sync_monitor(mpool_rcache_t *cache)
 {
-    mpool_monitor_t *deaf = cache->monitor;
-    if (mpool_monitor_settle(deaf))
+    mpool_monitor_t *unreliable = cache->monitor;
+    if (mpool_monitor_drain(unreliable))
         return;
     mpool_monitor_t *next = &mpool_userfaultfd_monitor;
-    bool may_try = cache->may_switch_monitor && deaf != next;
+    bool may_try = cache->may_switch_monitor && unreliable != next;
     bool joined = join_any(cache, &(mpool_monitor_t *){next}, may_try, &next) == MPOOL_OK;
     mpool_rcache_lock(cache);
     cache->stats.invalidations +=
         mpool_rcache_drop_range(cache, 0, mpool_rcache_end_of(NULL, SIZE_MAX));
-    bool switched =
-        joined && atomic_compare_exchange_strong(&cache->monitor, &(mpool_monitor_t *){deaf}, next);
+    bool switched = joined && atomic_compare_exchange_strong(
+                                  &cache->monitor, &(mpool_monitor_t *){unreliable}, next);
     mpool_rcache_unlock(cache);
     if (joined)
-        mpool_monitor_leave(switched ? deaf : next, mpool_rcache_hear, cache);
+        mpool_monitor_leave(switched ? unreliable : next, observer_for(cache));
 }
 
 static uint64_t limit_of(const mpool_hints_t *hints, const char *key, const char *param)
@@ -114,19 +98,29 @@ static uint64_t limit_of(const mpool_hints_t *hints, const char *key, const char
     return (uint64_t)(hint ? hint->value.number : mpool_param(param).number);
 }
 
+static const mpool_option_t *hint_tables(const void *unused, size_t index)
+{
+    static const mpool_option_t rows[] = {
+        {MPOOL_OPTION("monitor", MPOOL_TYPE_CHOICE, ""), .choices = MONITORS},
+        {MPOOL_OPTION("max_regions", MPOOL_TYPE_SIZE, "")},
+        {MPOOL_OPTION("max_bytes", MPOOL_TYPE_SIZE, "")},
+        {0},
+    };
+    (void)unused;
+    return index == 0 ? rows : NULL;
+}
+
 /* `*monitor` stays NULL for "auto". */
 static mpool_status_t read_hints(mpool_rcache_t *cache, const char *text, mpool_monitor_t **monitor)
 {
-    static mpool_option_t rows[] = {
-        {MPOOL_OPTION("monitor", MPOOL_TYPE_CHOICE, ""), .choices = MPOOL_MONITOR_CHOICES "|auto"},
-        {MPOOL_OPTION("max_regions", MPOOL_TYPE_SIZE, "")},
-        {MPOOL_OPTION("max_bytes", MPOOL_TYPE_SIZE, "")}};
-    mpool_status_t status = mpool_runtime_enter();
+    mpool_runtime_t *runtime = NULL;
+    mpool_status_t status = mpool_runtime_enter(&runtime);
     if (status != MPOOL_OK)
         return status;
     mpool_hints_t hints;
-    status = mpool_hints_read(text ? text : "", &(mpool_option_table_t){rows, MPOOL_COUNT_OF(rows)},
-                              &hints);
+    status = mpool_hints_parse(text ? text : "", &hints);
+    if (status == MPOOL_OK)
+        status = mpool_hints_check(&hints, hint_tables, NULL);
     if (status == MPOOL_OK) {
         const mpool_hint_t *named = mpool_hints_find(&hints, "monitor");
         *monitor = mpool_monitor_named(named ? mpool_hint_spelling(named)
@@ -134,7 +128,7 @@ static mpool_status_t read_hints(mpool_rcache_t *cache, const char *text, mpool_
         cache->max_regions = limit_of(&hints, "max_regions", "mpool_base_rcache_max_regions");
         cache->max_bytes = limit_of(&hints, "max_bytes", "mpool_base_rcache_max_bytes");
     }
-    mpool_runtime_unlock();
+    mpool_runtime_leave();
     return status;
 }
 
@@ -143,35 +137,33 @@ static mpool_status_t start_listening(mpool_rcache_t *cache, mpool_monitor_t *mo
     static mpool_monitor_t *const automatic[] = {&mpool_ucm_monitor, &mpool_userfaultfd_monitor};
     cache->may_switch_monitor = !monitor;
     mpool_status_t status = monitor
-                                ? mpool_monitor_join(monitor, mpool_rcache_hear, cache)
+                                ? mpool_monitor_join(monitor, observer_for(cache))
                                 : join_any(cache, automatic, MPOOL_COUNT_OF(automatic), &monitor);
     if (status != MPOOL_OK)
         return status;
     cache->monitor = monitor;
-    status = mpool_listeners_add(&mpool_process_listeners, mpool_rcache_hear, cache);
+    status = mpool_observers_add(&mpool_process_observers, observer_for(cache));
     if (status != MPOOL_OK)
-        mpool_monitor_leave(monitor, mpool_rcache_hear, cache);
+        mpool_monitor_leave(monitor, observer_for(cache));
     return status;
 }
 
 static mpool_rcache_t *new_cache(void)
 {
-    mpool_rcache_t *cache = aligned_alloc(MPOOL_CACHE_LINE, sizeof *cache);
+    mpool_rcache_t *cache = mpool_metadata_alloc(sizeof *cache);
     if (!cache)
         return NULL;
-    memset(cache, 0, sizeof *cache);
     size_t cpus = mpool_min((size_t)sysconf(_SC_NPROCESSORS_CONF), MPOOL_MOST_SHARDS);
     cache->regions.shard_count = 2U << mpool_highest_bit(mpool_max(cpus, 2) - 1);
     cache->tree.root = cache->root;
     cache->tree.root_shift = MPOOL_RADIX_PAGE_SHIFT;
-    mpool_os_mutex_init(&cache->lock);
+    mpool_mutex_init(&cache->lock, MPOOL_LOCK_RCACHE, after_fork);
     return cache;
 }
 
 mpool_status_t mpool_rcache_create(const char *hints, const mpool_registrar_t *registrar,
                                    mpool_rcache_t **cache)
 {
-    static const mpool_fork_hooks_t fork_hooks = {lock_for_fork, unlock_after_fork};
     if (!cache)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "the place for the new cache's handle is NULL");
     mpool_rcache_t *made = new_cache();
@@ -182,16 +174,12 @@ mpool_status_t mpool_rcache_create(const char *hints, const mpool_registrar_t *r
     if (status == MPOOL_OK)
         status = read_hints(made, hints, &monitor);
     if (status == MPOOL_OK)
-        status = mpool_fork_watch(MPOOL_LAYER_RCACHES, &fork_hooks);
-    if (status == MPOOL_OK)
         status = start_listening(made, monitor);
     if (status != MPOOL_OK) {
-        free(made);
+        mpool_mutex_destroy(&made->lock);
+        mpool_metadata_free(made);
         return status;
     }
-    pthread_mutex_lock(&caches_lock);
-    mpool_list_append(&caches, &made->link);
-    pthread_mutex_unlock(&caches_lock);
     *cache = made;
     return MPOOL_OK;
 }
@@ -226,16 +214,13 @@ mpool_status_t mpool_rcache_destroy(mpool_rcache_t *cache)
         return MPOOL_FAIL(MPOOL_ERR_BUSY, "%zu regions are still held; put them first",
                           census.held);
 
-    mpool_listeners_remove(&mpool_process_listeners, mpool_rcache_hear, cache);
-    mpool_monitor_leave(cache->monitor, mpool_rcache_hear, cache);
-    pthread_mutex_lock(&caches_lock);
-    mpool_list_remove(&cache->link);
-    pthread_mutex_unlock(&caches_lock);
+    mpool_observers_remove(&mpool_process_observers, observer_for(cache));
+    mpool_monitor_leave(cache->monitor, observer_for(cache));
     mpool_radix_destroy(&cache->tree);
     mpool_regions_destroy(&cache->regions);
-    free(cache->order.entries);
-    pthread_mutex_destroy(&cache->lock);
-    free(cache);
+    mpool_metadata_free(cache->order.entries);
+    mpool_mutex_destroy(&cache->lock);
+    mpool_metadata_free(cache);
     return MPOOL_OK;
 }
 
@@ -254,7 +239,7 @@ mpool_status_t mpool_rcache_get_stats(mpool_rcache_t *cache, mpool_rcache_stats_
 {
     if (!cache)
         return fail_null();
-    mpool_rcache_settle(cache);
+    mpool_rcache_sync_monitor(cache);
     mpool_rcache_lock(cache);
     mpool_rcache_stats_t ours = cache->stats;
     ours.monitor = MPOOL_LOAD(cache->monitor)->name;

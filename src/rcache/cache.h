@@ -8,10 +8,9 @@
 
 #include "monitor/monitor.h"
 #include "rcache/order.h"
-#include "util/list.h"
+#include "util/metadata.h"
 #include "util/radix.h"
-
-#include <pthread.h>
+#include "util/wait.h"
 
 #define MPOOL_NOTICES 256U
 #define MPOOL_CLOCK_STEP (UINT64_C(1) << 24)
@@ -34,15 +33,14 @@ struct mpool_rcache { // NOLINT(clang-analyzer-optin.performance.Padding): group
     mpool_registrar_t registrar;
     uint64_t max_regions, max_bytes;
     bool may_switch_monitor;
-    mpool_list_t link;
 
     atomic_ulong painting; /* odd while the tree changes */
     atomic_bool overflowed;
     atomic_ulong unpins_begun, unpins_ended; /* batches */
     mpool_notice_t notices[MPOOL_NOTICES];
 
-    pthread_mutex_t lock; /* guards all below, and `regions` */
-    bool inherited;       /* over a fork, and not cleared out yet */
+    mpool_mutex_t lock; /* guards all below, and `regions` */
+    bool inherited;     /* over a fork, and not cleared out yet */
     unsigned change_depth;
     mpool_order_t order;
     mpool_region_t *to_unpin;
@@ -51,15 +49,17 @@ struct mpool_rcache { // NOLINT(clang-analyzer-optin.performance.Padding): group
     mpool_radix_entry_t root[MPOOL_RADIX_PAGE_ROOTS];
 };
 
-/* The listener that a cache gives its monitor. */
-void mpool_rcache_hear(void *base, size_t size, void *arg);
+extern const mpool_option_t mpool_rcache_params[];
+
+/* What a cache observes its monitor and the process with. */
+mpool_status_t mpool_rcache_hear(const mpool_event_t *event, void *arg);
 
 /* Takes the lock and applies the notices. Unlocking unpins what was dropped meanwhile. */
 void mpool_rcache_lock(mpool_rcache_t *cache);
 void mpool_rcache_unlock(mpool_rcache_t *cache);
 
 /* Waits for the monitor, and replaces one that has been displaced. Without the lock. */
-void mpool_rcache_settle(mpool_rcache_t *cache);
+void mpool_rcache_sync_monitor(mpool_rcache_t *cache);
 
 /* A miss: the region comes back held on this shard. Without the lock. */
 mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uintptr_t end,

@@ -31,6 +31,8 @@ void mpool_rcache_reap(mpool_rcache_t *cache, mpool_region_t *region)
 /* Either this sees a hit's hold, or that hit sees the new state. */
 void mpool_rcache_drop(mpool_rcache_t *cache, mpool_region_t *region)
 {
+    MPOOL_ASSERT_HELD(MPOOL_LOCK_RCACHE);
+    MPOOL_ASSERT(region->state <= MPOOL_REGION_PINNING);
     if (region->state == MPOOL_REGION_CACHED) {
         mpool_order_remove(&cache->order, region);
         cache->stats.bytes -= region->end - region->start;
@@ -75,13 +77,28 @@ bool mpool_rcache_evict(mpool_rcache_t *cache)
     return false;
 }
 
+static void disown(mpool_region_t *region, void *unused)
+{
+    (void)unused;
+    region->pinned = false;
+}
+
+void mpool_rcache_lock(mpool_rcache_t *cache)
+{
+    mpool_mutex_lock(&cache->lock);
+    if (cache->inherited)
+        mpool_regions_each(&cache->regions, disown, NULL);
+    cache->inherited = false;
+    mpool_rcache_apply_notices(cache);
+}
+
 void mpool_rcache_unlock(mpool_rcache_t *cache)
 {
     mpool_region_t *first = cache->to_unpin;
     cache->to_unpin = NULL;
     if (first)
         cache->unpins_begun++;
-    pthread_mutex_unlock(&cache->lock);
+    mpool_mutex_unlock(&cache->lock);
     if (!first)
         return;
     for (const mpool_region_t *region = first; region; region = region->next) {
@@ -90,10 +107,11 @@ void mpool_rcache_unlock(mpool_rcache_t *cache)
                                   region->end - region->start, region->key);
     }
     cache->unpins_ended++;
-    pthread_mutex_lock(&cache->lock);
+    mpool_signal();
+    mpool_mutex_lock(&cache->lock);
     for (mpool_region_t *next = NULL; first; first = next) {
         next = first->next;
         mpool_regions_give(&cache->regions, first);
     }
-    pthread_mutex_unlock(&cache->lock);
+    mpool_mutex_unlock(&cache->lock);
 }

@@ -64,7 +64,7 @@ static MPOOL_NOINLINE mpool_status_t get_slowly(mpool_rcache_t *cache, void *add
                           size, addr);
     while (!thread_number)
         thread_number = ++threads;
-    mpool_rcache_settle(cache);
+    mpool_rcache_sync_monitor(cache);
     if (has_notices(cache)) {
         mpool_rcache_lock(cache);
         mpool_rcache_unlock(cache);
@@ -81,7 +81,7 @@ mpool_status_t mpool_rcache_get(mpool_rcache_t *cache, void *addr, size_t size, 
                                 mpool_region_t **region)
 {
     if (MPOOL_LIKELY(cache && region && thread_number) &&
-        MPOOL_LIKELY(mpool_monitor_is_settled(MPOOL_ACQUIRE(cache->monitor))) &&
+        MPOOL_LIKELY(mpool_monitor_is_drained(MPOOL_ACQUIRE(cache->monitor))) &&
         MPOOL_LIKELY(!has_notices(cache)) && find(cache, (uintptr_t)addr, size, access, region))
         return MPOOL_OK;
     return get_slowly(cache, addr, size, access, region);

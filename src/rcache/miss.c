@@ -1,12 +1,9 @@
 /* A miss: merge with what overlaps, watch, make room, pin. */
-#include "base/address_map.h"
+#include "pool/address_map.h"
 #include "rcache/cache.h"
 #include "rcache/registrar.h"
 #include "util/error.h"
 #include "util/os.h"
-
-/* Another thread's `unpin` may itself be waiting for this thread. */
-#define LONGEST_WAIT_MS 1000
 
 typedef struct {
     uintptr_t start, end;
@@ -84,18 +81,25 @@ static bool evict_bytes(mpool_rcache_t *cache, size_t size)
     return unpins;
 }
 
-/* What another thread has evicted stays pinned until its `unpin` returns. */
+typedef struct {
+    const mpool_rcache_t *cache;
+    unsigned long ended_before;
+} unpins_t;
+
+static bool has_ended_more(const void *arg)
+{
+    const unpins_t *unpins = arg;
+    return unpins->cache->unpins_ended != unpins->ended_before;
+}
+
+/* What another thread has evicted stays pinned until its `unpin`, which may wait for us, returns.
+ */
 static bool others_made_room(mpool_rcache_t *cache, unsigned long ended_before, uint64_t *deadline)
 {
-    if (*deadline == 0)
-        *deadline = mpool_os_milliseconds() + LONGEST_WAIT_MS;
-    for (unsigned rounds = 0;
-         cache->unpins_begun != ended_before && mpool_os_milliseconds() < *deadline;
-         mpool_os_back_off(&rounds)) {
-        if (cache->unpins_ended != ended_before)
-            return true;
-    }
-    return false;
+    uint64_t now = mpool_os_nanoseconds();
+    *deadline = *deadline ? *deadline : now + MPOOL_PATIENCE;
+    return cache->unpins_begun != ended_before && now < *deadline &&
+           mpool_wait(has_ended_more, &(unpins_t){cache, ended_before}, *deadline - now);
 }
 
 static mpool_status_t pin(mpool_rcache_t *cache, mpool_region_t *region, bool will_be_kept,
@@ -143,24 +147,21 @@ static void close_region(mpool_rcache_t *cache, mpool_region_t *region, bool pin
 mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uintptr_t end,
                                      unsigned access, size_t shard, mpool_region_t **region)
 {
-    mpool_saved_error_t saved;
-    mpool_error_save(&saved);
+    mpool_saved_error_t saved = mpool_error_save();
     uint64_t deadline = 0;
     /* A merged region may fail where the request alone would not: its neighbour is read-only. */
     for (bool merge = true;; merge = false) {
         mpool_region_t *made = open_region(cache, (extent_t){start, end, access}, merge, shard);
         if (!made)
-            return MPOOL_FAIL_METADATA();
+            return mpool_error_conclude(saved, MPOOL_FAIL_METADATA());
         bool merged = made->start != start || made->end != end || made->access != access;
         mpool_monitor_t *monitor = cache->monitor;
         bool watched = watch(monitor, made);
         mpool_status_t status = pin(cache, made, watched, &deadline);
         close_region(cache, made, status == MPOOL_OK, watched ? monitor : NULL, shard);
-        if (status == MPOOL_OK) {
-            mpool_error_restore(&saved);
+        if (status == MPOOL_OK)
             *region = made;
-        }
         if (status == MPOOL_OK || !merged)
-            return status;
+            return mpool_error_conclude(saved, status);
     }
 }

@@ -30,15 +30,16 @@ static bool leave_notice(mpool_rcache_t *cache, uintptr_t start, uintptr_t end)
     return false;
 }
 
-void mpool_rcache_hear(void *base, size_t size, void *arg)
+mpool_status_t mpool_rcache_hear(const mpool_event_t *event, void *arg)
 {
     mpool_rcache_t *cache = arg;
-    uintptr_t end = mpool_rcache_end_of(base, size);
-    if (!may_concern(cache, (uintptr_t)base, end))
-        return;
-    if (cache->overflowed || !leave_notice(cache, (uintptr_t)base, end))
+    uintptr_t end = mpool_rcache_end_of(event->base, event->size);
+    if (!may_concern(cache, (uintptr_t)event->base, end))
+        return MPOOL_OK;
+    if (cache->overflowed || !leave_notice(cache, (uintptr_t)event->base, end))
         cache->overflowed = true;
     cache->announced++;
+    return MPOOL_OK;
 }
 
 void mpool_rcache_apply_notices(mpool_rcache_t *cache)

@@ -1,15 +1,12 @@
 #include "rcache/region.h"
 
-#include "util/os.h"
-
-#include <stdlib.h>
+#include "util/metadata.h"
 
 #define LARGEST_BATCH (2 * MPOOL_MIB)
 
 /* Chunks come in batches that double, so that a large cache lies on huge pages. */
 typedef struct mpool_region_batch {
     struct mpool_region_batch *older;
-    void *table;
     size_t size;
     char *chunks;
     size_t chunk_count;
@@ -32,15 +29,12 @@ static void add_batch(mpool_regions_t *regions)
 {
     size_t size =
         regions->batches ? mpool_min(2 * regions->batches->size, LARGEST_BATCH) : 32 * MPOOL_KIB;
-    batch_t *batch = malloc(sizeof *batch);
-    char *table = batch ? mpool_os_table_alloc(size) : NULL;
-    if (!table) {
-        free(batch);
+    batch_t *batch = mpool_metadata_alloc(size - MPOOL_CACHE_LINE);
+    if (!batch)
         return;
-    }
-    size_t padding = -(uintptr_t)table % MPOOL_CHUNK_ALIGN;
-    *batch = (batch_t){regions->batches, table, size, table + padding,
-                       (size - padding) / chunk_size(regions)};
+    char *chunks = (char *)mpool_round_up((uintptr_t)(batch + 1), MPOOL_CHUNK_ALIGN);
+    size_t room = size - MPOOL_CACHE_LINE - (size_t)(chunks - (char *)batch);
+    *batch = (batch_t){regions->batches, size, chunks, room / chunk_size(regions)};
     regions->batches = batch;
     for (size_t i = batch->chunk_count * MPOOL_REGIONS_PER_CHUNK; i-- > 0;)
         mpool_regions_give(regions, region_at(regions, batch, i));
@@ -79,8 +73,7 @@ void mpool_regions_destroy(mpool_regions_t *regions)
 {
     for (batch_t *batch = regions->batches, *older = NULL; batch; batch = older) {
         older = batch->older;
-        mpool_os_table_free(batch->table, batch->size);
-        free(batch);
+        mpool_metadata_free(batch);
     }
 }
 

@@ -1,9 +1,9 @@
 #include "rcache/registrar.h"
 
-#include "util/callout.h"
 #include "util/error.h"
 #include "util/number.h"
 #include "util/sized.h"
+#include "util/wait.h"
 
 mpool_status_t mpool_registrar_read(mpool_registrar_t *ours, const mpool_registrar_t *theirs)
 {

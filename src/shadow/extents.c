@@ -1,14 +1,14 @@
 #include "shadow/extents.h"
 
-#include "util/os.h"
+#include "util/metadata.h"
 
 #define FIRST_NODES 32U
 #define MOST_NODES MPOOL_EXTENT_USED
 
 void mpool_extents_destroy(mpool_extents_t *extents)
 {
-    mpool_os_table_free(extents->nodes, extents->node_capacity * sizeof *extents->nodes);
-    mpool_os_table_free(extents->bins, extents->bin_count * sizeof *extents->bins);
+    mpool_metadata_free(extents->nodes);
+    mpool_metadata_free(extents->bins);
 }
 
 bool mpool_extents_stock_up(mpool_extents_t *extents)
@@ -18,7 +18,7 @@ bool mpool_extents_stock_up(mpool_extents_t *extents)
     if (extents->node_capacity == MOST_NODES)
         return false;
     uint32_t capacity = extents->node_capacity ? 2 * extents->node_capacity : FIRST_NODES;
-    mpool_extent_t *nodes = mpool_os_table_grow(
+    mpool_extent_t *nodes = mpool_metadata_grow(
         extents->nodes, extents->node_capacity * sizeof *nodes, capacity * sizeof *nodes);
     if (!nodes)
         return false;
@@ -33,7 +33,7 @@ static bool make_bins_for(mpool_extents_t *extents, uint64_t count)
     uint32_t bin_count = mpool_extents_bin_of(count) + 1;
     if (bin_count <= extents->bin_count)
         return true;
-    mpool_extent_id_t *bins = mpool_os_table_grow(extents->bins, extents->bin_count * sizeof *bins,
+    mpool_extent_id_t *bins = mpool_metadata_grow(extents->bins, extents->bin_count * sizeof *bins,
                                                   bin_count * sizeof *bins);
     if (!bins)
         return false;

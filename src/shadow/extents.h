@@ -9,6 +9,7 @@
 #ifndef MPOOL_SHADOW_EXTENTS_H
 #define MPOOL_SHADOW_EXTENTS_H
 
+#include "util/assert.h"
 #include "util/compiler.h"
 
 #define MPOOL_SUB_BIN_BITS 7U
@@ -151,6 +152,7 @@ MPOOL_INLINE bool mpool_extents_prepare(mpool_extents_t *extents)
 MPOOL_INLINE mpool_extent_id_t mpool_extents_new_node(mpool_extents_t *extents)
 {
     mpool_extent_id_t id = extents->spare;
+    MPOOL_ASSERT(id || extents->untouched < extents->node_capacity);
     if (MPOOL_UNLIKELY(!id))
         return extents->untouched++;
     extents->spare = extents->nodes[id].next;
@@ -172,6 +174,7 @@ MPOOL_INLINE mpool_extent_id_t mpool_extents_split(mpool_extents_t *extents, mpo
                                                    uint64_t count)
 {
     mpool_extent_t *nodes = extents->nodes;
+    MPOOL_ASSERT(count > 0 && count < nodes[id].count);
     mpool_extent_id_t rest = mpool_extents_new_node(extents);
     mpool_extent_id_t after = nodes[id].after;
     nodes[rest].start = nodes[id].start + count;
@@ -216,6 +219,7 @@ MPOOL_INLINE void mpool_extents_give(mpool_extents_t *extents, mpool_extent_id_t
     mpool_extent_t *nodes = extents->nodes;
     mpool_extent_id_t before = nodes[id].before;
     mpool_extent_id_t after = nodes[id].after;
+    MPOOL_ASSERT(nodes[before].after == id && nodes[after].before == id);
     bool merge_before = !mpool_extent_is_used(&nodes[before]);
     bool merge_after = !mpool_extent_is_used(&nodes[after]);
     if (merge_before) {

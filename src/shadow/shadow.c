@@ -2,10 +2,8 @@
 #include "shadow/extents.h"
 #include "shadow/shadow_internal.h"
 #include "util/error.h"
-#include "util/os.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
 
 #define FIRST_BUCKET_BITS 10U
 /* Sparse, so that most chains are one long and their walk is predictable. */
@@ -53,7 +51,7 @@ MPOOL_INLINE void add_to_hash(mpool_shadow_t *shadow, mpool_extent_id_t id)
 
 static MPOOL_NOINLINE bool rehash(mpool_shadow_t *shadow, unsigned bucket_bits)
 {
-    mpool_extent_id_t *buckets = mpool_os_table_alloc(sizeof *buckets << bucket_bits);
+    mpool_extent_id_t *buckets = mpool_metadata_alloc(sizeof *buckets << bucket_bits);
     if (!buckets)
         return false;
     mpool_extent_id_t *old_buckets = shadow->buckets;
@@ -67,7 +65,7 @@ static MPOOL_NOINLINE bool rehash(mpool_shadow_t *shadow, unsigned bucket_bits)
             add_to_hash(shadow, id);
         }
     }
-    mpool_os_table_free(old_buckets, old_count * sizeof *buckets);
+    mpool_metadata_free(old_buckets);
     return true;
 }
 
@@ -105,7 +103,7 @@ mpool_status_t mpool_shadow_create_at(uint64_t first, uint64_t count, mpool_shad
         return fail_null();
     if (count == 0)
         return fail_count();
-    mpool_shadow_t *made = calloc(1, sizeof *made);
+    mpool_shadow_t *made = mpool_metadata_alloc(sizeof *made);
     if (!made)
         return MPOOL_FAIL_METADATA();
     made->fence = mpool_extents_add_range(&made->extents, first, count);
@@ -127,9 +125,9 @@ uint64_t mpool_shadow_destroy(mpool_shadow_t *shadow)
     if (!shadow)
         return 0;
     uint64_t leaked = shadow->blocks;
-    mpool_os_table_free(shadow->buckets, bucket_count(shadow) * sizeof *shadow->buckets);
+    mpool_metadata_free(shadow->buckets);
     mpool_extents_destroy(&shadow->extents);
-    free(shadow);
+    mpool_metadata_free(shadow);
     return leaked;
 }
 

@@ -12,6 +12,7 @@
 #define MPOOL_INLINE static inline __attribute__((always_inline))
 #define MPOOL_NOINLINE __attribute__((noinline))
 #define MPOOL_HIDDEN __attribute__((visibility("hidden")))
+#define MPOOL_IF_LOADED __attribute__((weak, visibility("default")))
 #define MPOOL_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
 /*

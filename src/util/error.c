@@ -1,27 +1,30 @@
 #include "util/error.h"
 
-#include "util/compiler.h"
-
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 static MPOOL_THREAD_LOCAL mpool_status_t last_status;
-/* On the heap, to keep thread-local data small. Without it, the status speaks for itself. */
+/* In metadata, to keep thread-local data small. Without it, the status speaks for itself. */
 static MPOOL_THREAD_LOCAL char *last_message;
 
 static pthread_once_t key_once = PTHREAD_ONCE_INIT;
 static pthread_key_t message_key;
 static bool have_key;
 
-static void drop_message(void *message)
+static void drop_message(void *unused)
 {
+    (void)unused;
+    mpool_metadata_free(last_message);
     last_message = NULL;
-    free(message);
+}
+
+static void create_key(void)
+{
+    have_key = pthread_key_create(&message_key, drop_message) == 0;
 }
 
 /*
@@ -34,35 +37,19 @@ __attribute__((constructor)) static void stay_loaded(void)
     struct link_map *object = NULL;
     if (dladdr1(&have_key, &own, (void **)&object, RTLD_DL_LINKMAP) && object->l_name[0])
         dlopen(object->l_name, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
-}
-
-static void create_key(void)
-{
-    have_key = pthread_key_create(&message_key, drop_message) == 0;
+    /* Made early, because glibc calls malloc for a thread's keys beyond the first 32. */
+    pthread_once(&key_once, create_key);
 }
 
 static char *message_buffer(void)
 {
-    if (last_message)
-        return last_message;
     pthread_once(&key_once, create_key);
-    char *buffer = have_key ? malloc(MPOOL_ERROR_MAX) : NULL;
-    if (buffer && pthread_setspecific(message_key, buffer) != 0) {
-        free(buffer);
-        return NULL;
-    }
-    last_message = buffer;
-    return buffer;
+    if (!last_message && have_key && pthread_setspecific(message_key, &have_key) == 0)
+        last_message = mpool_metadata_alloc(MPOOL_ERROR_MAX);
+    return last_message;
 }
 
-static void record(mpool_status_t status, const char *message)
-{
-    last_status = status;
-    char *buffer = status == MPOOL_OK ? NULL : message_buffer();
-    if (buffer)
-        memcpy(buffer, message, strlen(message) + 1);
-}
-
+/* It formats on the stack first, since an argument may be the last message. */
 void mpool_set_error(mpool_status_t status, const char *format, ...)
 {
     char message[MPOOL_ERROR_MAX];
@@ -70,7 +57,10 @@ void mpool_set_error(mpool_status_t status, const char *format, ...)
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
-    record(status, message);
+    last_status = status;
+    char *buffer = status == MPOOL_OK ? NULL : message_buffer();
+    if (buffer)
+        memcpy(buffer, message, strlen(message) + 1);
 }
 
 mpool_status_t mpool_last_status(void)
@@ -80,8 +70,10 @@ mpool_status_t mpool_last_status(void)
 
 const char *mpool_last_error(void)
 {
-    return last_status != MPOOL_OK && last_message ? last_message
-                                                   : mpool_status_string(last_status);
+    if (last_status != MPOOL_OK && last_message)
+        return last_message;
+    return last_status == MPOOL_ERR_NO_MEMORY ? MPOOL_NO_METADATA_TEXT
+                                              : mpool_status_string(last_status);
 }
 
 const char *mpool_status_string(mpool_status_t status)
@@ -104,16 +96,23 @@ const char *mpool_status_string(mpool_status_t status)
     return (size_t)status < MPOOL_COUNT_OF(words) ? words[status] : "unknown status";
 }
 
-void mpool_error_save(mpool_saved_error_t *saved)
+mpool_saved_error_t mpool_error_save(void)
 {
-    const char *message = mpool_last_error();
-    saved->status = last_status;
-    memcpy(saved->message, message, strlen(message) + 1);
+    mpool_saved_error_t saved = {last_status, last_status == MPOOL_OK ? NULL : last_message};
+    if (saved.message)
+        last_message = NULL;
+    last_status = MPOOL_OK;
+    return saved;
 }
 
-void mpool_error_restore(const mpool_saved_error_t *saved)
+void mpool_error_restore(mpool_saved_error_t saved)
 {
-    record(saved->status, saved->message);
+    if (saved.status != MPOOL_OK) {
+        if (last_message)
+            mpool_metadata_free(last_message);
+        last_message = saved.message;
+    }
+    last_status = saved.status;
 }
 
 bool mpool_error_is_metadata(void)
@@ -126,9 +125,8 @@ void mpool_error_clear(void)
     last_status = MPOOL_OK;
 }
 
-mpool_status_t mpool_error_adopt(mpool_status_t status, const char *who)
+void mpool_error_word(mpool_status_t status, const char *who)
 {
-    if (status != MPOOL_OK && status != last_status)
+    if (status != last_status)
         mpool_set_error(status, "%s gave no reason but \"%s\"", who, mpool_status_string(status));
-    return status;
 }

@@ -2,8 +2,9 @@
 #ifndef MPOOL_UTIL_ERROR_H
 #define MPOOL_UTIL_ERROR_H
 
+#include "util/metadata.h"
+
 #include <mpool/status.h>
-#include <stdbool.h>
 
 #define MPOOL_ERROR_MAX 2048
 
@@ -16,15 +17,35 @@ bool mpool_error_is_metadata(void);
 
 typedef struct {
     mpool_status_t status;
-    char message[MPOOL_ERROR_MAX];
+    char *message;
 } mpool_saved_error_t;
 
-/* Around work whose failures are retried: a call that succeeds must leave the last one alone. */
-void mpool_error_save(mpool_saved_error_t *saved);
-void mpool_error_restore(const mpool_saved_error_t *saved);
+/*
+ * Around work whose failures are retried: a call that succeeds must leave the last one alone.
+ * Saving sets the last failure aside, and must be followed by one of the other two.
+ */
+mpool_saved_error_t mpool_error_save(void);
+void mpool_error_restore(mpool_saved_error_t saved);
+
+/* Restores if the work succeeded, and otherwise keeps the work's failure. Returns `status`. */
+static inline mpool_status_t mpool_error_conclude(mpool_saved_error_t saved, mpool_status_t status)
+{
+    if (status == MPOOL_OK)
+        mpool_error_restore(saved);
+    else if (saved.message)
+        mpool_metadata_free(saved.message);
+    return status;
+}
 
 /* Around a call to someone else's code, which may return an error without wording it. */
 void mpool_error_clear(void);
-mpool_status_t mpool_error_adopt(mpool_status_t status, const char *who);
+void mpool_error_word(mpool_status_t status, const char *who);
+
+static inline mpool_status_t mpool_error_adopt(mpool_status_t status, const char *who)
+{
+    if (MPOOL_UNLIKELY(status != MPOOL_OK))
+        mpool_error_word(status, who);
+    return status;
+}
 
 #endif

@@ -1,25 +1,38 @@
 #include "util/library.h"
 
+#include "util/wait.h"
+
 #include <dlfcn.h>
 #include <string.h>
 
-mpool_status_t mpool_library_open(const char *file, const mpool_symbol_t *symbols, size_t count,
-                                  void *table, void **handle)
+#define MOST_SYMBOLS 96
+
+/* Threads may race to load it. Each finds the symbols by itself, and the first fills the table. */
+mpool_status_t mpool_library_open(mpool_library_t *library)
 {
-    void *library = dlopen(file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    if (!library)
+    if (library->handle)
+        return MPOOL_OK;
+    MPOOL_ASSERT_UNLOCKED();
+    MPOOL_ASSERT(library->count <= MOST_SYMBOLS);
+    MPOOL_DEFER_CANCELLATION;
+    void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!handle)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
                           "can't load %s (%s); install it, or add its folder to LD_LIBRARY_PATH",
-                          file, dlerror());
+                          library->file, dlerror());
+    void *addresses[MOST_SYMBOLS];
+    size_t count = library->count;
     for (size_t i = 0; i < count; i++) {
-        void *address = dlsym(library, symbols[i].name);
-        if (!address) {
-            dlclose(library);
-            return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s has no %s; install a newer version", file,
-                              symbols[i].name);
+        if (!(addresses[i] = dlsym(handle, library->symbols[i].name))) {
+            dlclose(handle);
+            return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s has no %s; install a newer version",
+                              library->file, library->symbols[i].name);
         }
-        memcpy((char *)table + symbols[i].offset, &address, sizeof address);
     }
-    *handle = library;
+    mpool_lock(MPOOL_LOCK_LIBRARIES);
+    for (size_t i = 0; i < count && !library->handle; i++)
+        memcpy((char *)library->table + library->symbols[i].offset, &addresses[i], sizeof(void *));
+    library->handle = handle;
+    mpool_unlock(MPOOL_LOCK_LIBRARIES);
     return MPOOL_OK;
 }

@@ -2,9 +2,12 @@
 
 #include "util/error.h"
 #include "util/os.h"
+#include "util/wait.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 static atomic_int current_verbosity;
@@ -18,16 +21,19 @@ void mpool_log(mpool_log_level_t level, const char *format, ...)
 {
     if ((int)level > MPOOL_LOAD(current_verbosity))
         return;
-    char message[MPOOL_ERROR_MAX + 256];
+    MPOOL_DEFER_CANCELLATION;
+    char line[MPOOL_ERROR_MAX + 256];
+    long rank = mpool_os_launcher_rank();
+    int used =
+        snprintf(line, sizeof line, "mpool[%s %ld]: %s", rank >= 0 ? "rank" : "pid",
+                 rank >= 0 ? rank : (long)getpid(), level == MPOOL_LOG_WARNING ? "warning: " : "");
     va_list args;
     va_start(args, format);
-    vsnprintf(message, sizeof message, format, args);
+    vsnprintf(line + used, sizeof line - (size_t)used, format, args);
     va_end(args);
 
-    const char *kind = level == MPOOL_LOG_WARNING ? "warning: " : "";
-    long rank = mpool_os_launcher_rank();
-    if (rank >= 0)
-        dprintf(STDERR_FILENO, "mpool[rank %ld]: %s%s\n", rank, kind, message);
-    else
-        dprintf(STDERR_FILENO, "mpool[pid %ld]: %s%s\n", (long)getpid(), kind, message);
+    /* dprintf() would call malloc. */
+    size_t length = strlen(line);
+    line[length++] = '\n';
+    TEMP_FAILURE_RETRY(write(STDERR_FILENO, line, length));
 }

@@ -1,9 +1,10 @@
 #include "util/os.h"
 
+#include "util/wait.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/membarrier.h>
-#include <sched.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,8 +13,6 @@
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
-
-#define HUGE_TABLE (2 * MPOOL_MIB)
 
 size_t mpool_os_page_size(void)
 {
@@ -41,21 +40,11 @@ uint64_t mpool_os_milliseconds(void)
     return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
-void mpool_os_back_off(unsigned *rounds)
+uint64_t mpool_os_nanoseconds(void)
 {
-    if (++*rounds < 64)
-        sched_yield();
-    else
-        nanosleep(&(struct timespec){.tv_nsec = 100000}, NULL);
-}
-
-void mpool_os_mutex_init(pthread_mutex_t *mutex)
-{
-    pthread_mutexattr_t attributes;
-    pthread_mutexattr_init(&attributes);
-    pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_ADAPTIVE_NP);
-    pthread_mutex_init(mutex, &attributes);
-    pthread_mutexattr_destroy(&attributes);
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
 size_t mpool_os_align_slack(size_t align)
@@ -64,17 +53,27 @@ size_t mpool_os_align_slack(size_t align)
     return align > page ? align - page : 0;
 }
 
-void *mpool_os_align_mapping(void *mapping, size_t size, size_t align)
+static void *align_mapping(char *mapping, size_t size, size_t align, void (*unmap)(void *, size_t))
 {
     if (mapping == MAP_FAILED)
         return NULL;
     size_t slack = mpool_os_align_slack(align);
     size_t head = slack ? -(uintptr_t)mapping & (align - 1) : 0;
     if (head)
-        munmap(mapping, head);
+        unmap(mapping, head);
     if (slack > head)
-        munmap((char *)mapping + head + size, slack - head);
-    return (char *)mapping + head;
+        unmap(mapping + head + size, slack - head);
+    return mapping + head;
+}
+
+static void unmap(void *base, size_t size)
+{
+    munmap(base, size);
+}
+
+void *mpool_os_align_mapping(void *mapping, size_t size, size_t align)
+{
+    return align_mapping(mapping, size, align, unmap);
 }
 
 void *mpool_os_map(size_t size, size_t align, int extra_flags)
@@ -85,7 +84,35 @@ void *mpool_os_map(size_t size, size_t align, int extra_flags)
                                   size, align);
 }
 
-/* Before Linux 4.17 the address is only a wish. */
+static void *map_unhooked(size_t size, int flags, int file, uint64_t offset)
+{
+    return (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, flags, file, offset);
+}
+
+void *mpool_os_map_unhooked(size_t size, size_t align)
+{
+    size_t mapped = size + mpool_os_align_slack(align);
+    return align_mapping(map_unhooked(mapped, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), size, align,
+                         mpool_os_unmap_unhooked);
+}
+
+void *mpool_os_map_file_unhooked(int file, uint64_t offset, size_t size)
+{
+    void *mapping = map_unhooked(size, MAP_SHARED, file, offset);
+    return mapping == MAP_FAILED ? NULL : mapping;
+}
+
+void mpool_os_unmap_unhooked(void *base, size_t size)
+{
+    syscall(SYS_munmap, base, size);
+}
+
+void mpool_os_advise_unhooked(void *base, size_t size, int advice)
+{
+    syscall(SYS_madvise, base, size, advice);
+}
+
+/* Linux before 4.17 ignores MAP_FIXED_NOREPLACE, so check the address. */
 bool mpool_os_hold_addresses(void *base, size_t size)
 {
     void *held = mmap(base, size, PROT_NONE,
@@ -97,6 +124,7 @@ bool mpool_os_hold_addresses(void *base, size_t size)
 
 bool mpool_os_read_text(const char *path, char *text, size_t capacity)
 {
+    MPOOL_DEFER_CANCELLATION;
     int file = open(path, O_RDONLY | O_CLOEXEC);
     if (file < 0)
         return false;
@@ -116,61 +144,45 @@ uint64_t mpool_os_read_number(const char *label, const char *path_format, ...)
     va_start(args, path_format);
     vsnprintf(path, sizeof path, path_format, args);
     va_end(args);
-    char text[4096];
+    char text[1024];
     const char *at = mpool_os_read_text(path, text, sizeof text) ? strstr(text, label) : NULL;
     return at ? strtoull(at + strlen(label), NULL, 10) : 0;
 }
 
+static void add_mapping(const char *line, mpool_mappings_t *found)
+{
+    char *at = NULL;
+    uintptr_t start = strtoul(line, &at, 16);
+    uintptr_t end = strtoul(at + 1, &at, 16);
+    if (start <= found->end && found->end < end)
+        *found = (mpool_mappings_t){mpool_min(found->start, start), end,
+                                    found->private && at[strlen(" rwx")] == 'p'};
+}
+
+/* It reads without stdio, which would call malloc. Only the start of each line matters. */
 bool mpool_os_find_mappings(const void *base, size_t size, mpool_mappings_t *mappings)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    if (!maps)
+    MPOOL_DEFER_CANCELLATION;
+    int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
+    if (maps < 0)
         return false;
-    mpool_mappings_t found = {.start = UINTPTR_MAX, .end = (uintptr_t)base, .private = true};
-    char *line = NULL;
-    size_t capacity = 0;
-    while (found.end < (uintptr_t)base + size && getline(&line, &capacity, maps) > 0) {
-        char *at = NULL;
-        uintptr_t start = strtoul(line, &at, 16);
-        uintptr_t end = strtoul(at + 1, &at, 16);
-        if (start <= found.end && found.end < end)
-            found = (mpool_mappings_t){mpool_min(found.start, start), end,
-                                       found.private && at[strlen(" rwx")] == 'p'};
+    *mappings = (mpool_mappings_t){.start = UINTPTR_MAX, .end = (uintptr_t)base, .private = true};
+    uintptr_t end = (uintptr_t)base + size;
+    char chunk[1024];
+    char line[48] = "";
+    size_t used = 0;
+    for (ssize_t got; mappings->end < end && (got = read(maps, chunk, sizeof chunk)) > 0;) {
+        for (ssize_t i = 0; i < got && mappings->end < end; i++) {
+            if (used < sizeof line - 1)
+                line[used++] = chunk[i];
+            if (chunk[i] == '\n') {
+                add_mapping(line, mappings);
+                used = 0;
+            }
+        }
     }
-    free(line);
-    fclose(maps);
-    *mappings = found;
-    return found.end >= (uintptr_t)base + size;
-}
-
-void *mpool_os_table_alloc(size_t size)
-{
-    if (size < HUGE_TABLE)
-        return calloc(1, size);
-    size = mpool_round_up(size, HUGE_TABLE);
-    void *table = mpool_os_map(size, HUGE_TABLE, 0);
-    if (table)
-        madvise(table, size, MADV_HUGEPAGE);
-    return table;
-}
-
-void mpool_os_table_free(void *table, size_t size)
-{
-    if (size < HUGE_TABLE)
-        free(table);
-    else if (table)
-        munmap(table, mpool_round_up(size, HUGE_TABLE));
-}
-
-/* Copies rather than remaps, because UCX 1.13's hooks break mremap. */
-void *mpool_os_table_grow(void *table, size_t old_size, size_t new_size)
-{
-    void *grown = mpool_os_table_alloc(new_size);
-    if (grown && table) {
-        memcpy(grown, table, old_size);
-        mpool_os_table_free(table, old_size);
-    }
-    return grown;
+    close(maps);
+    return mappings->end >= end;
 }
 
 static long membarrier(int command)

@@ -4,24 +4,26 @@
 
 #include "util/compiler.h"
 
-#include <pthread.h>
-
 size_t mpool_os_page_size(void);
 
 /* This process's rank in its job, by the launcher's variables, or -1. */
 long mpool_os_launcher_rank(void);
 
-/* Coarse and cheap; never goes back. */
+/* Neither goes back. The first is coarse and cheap. */
 uint64_t mpool_os_milliseconds(void);
-
-/* Waits for another thread: yields at first, then sleeps. `*rounds` starts at 0. */
-void mpool_os_back_off(unsigned *rounds);
-
-/* A mutex that spins briefly before it sleeps, for short critical sections. */
-void mpool_os_mutex_init(pthread_mutex_t *mutex);
+uint64_t mpool_os_nanoseconds(void);
 
 /* Private anonymous memory; `size` is whole pages. NULL, with errno, on failure. */
 void *mpool_os_map(size_t size, size_t align, int extra_flags);
+
+/*
+ * System calls past the C library, whose memory calls a runtime may have hooked. They run no
+ * foreign code, so they are safe under a lock. They are not for memory that users get.
+ */
+void *mpool_os_map_unhooked(size_t size, size_t align);
+void *mpool_os_map_file_unhooked(int file, uint64_t offset, size_t size);
+void mpool_os_unmap_unhooked(void *base, size_t size);
+void mpool_os_advise_unhooked(void *base, size_t size, int advice);
 
 /* What to map beyond `size` for an alignment, and the call that then cuts the excess off. */
 size_t mpool_os_align_slack(size_t align);
@@ -33,7 +35,8 @@ bool mpool_os_hold_addresses(void *base, size_t size);
 /* Reads a short file of /proc or /sys as a string, without its last newline. */
 bool mpool_os_read_text(const char *path, char *text, size_t capacity);
 
-/* The number that such a file starts with, or that follows `label` in it; 0 if there is none. */
+/* The number that such a file starts with, or that follows `label` in its first KiB; 0 if there is
+ * none. */
 uint64_t mpool_os_read_number(const char *label, const char *path_format, ...) MPOOL_PRINTF(2);
 
 typedef struct {
@@ -43,11 +46,6 @@ typedef struct {
 
 /* The mappings that a range lies in; false if it has a hole. */
 bool mpool_os_find_mappings(const void *base, size_t size, mpool_mappings_t *mappings);
-
-/* Zeroed tables for metadata. Large ones go on huge pages, since they are read at random. */
-void *mpool_os_table_alloc(size_t size);
-void mpool_os_table_free(void *table, size_t size);
-void *mpool_os_table_grow(void *table, size_t old_size, size_t new_size);
 
 /* Makes every running thread of the process pass a full memory barrier. */
 bool mpool_os_can_fence_threads(void);

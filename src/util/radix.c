@@ -1,6 +1,6 @@
 #include "util/radix.h"
 
-#include <stdlib.h>
+#include "util/metadata.h"
 
 /* The part of a range that falls in one entry, counted from that entry's first key. */
 typedef struct {
@@ -33,7 +33,7 @@ static void add_spare(mpool_radix_t *tree, mpool_radix_node_t *node)
 bool mpool_radix_prepare(mpool_radix_t *tree)
 {
     while (tree->spare_count < 2 * tree->root_shift / MPOOL_RADIX_BITS) {
-        mpool_radix_node_t *node = calloc(1, sizeof *node);
+        mpool_radix_node_t *node = mpool_metadata_alloc(sizeof *node);
         if (!node)
             return false;
         node->next_made = tree->made;
@@ -122,6 +122,6 @@ void mpool_radix_destroy(mpool_radix_t *tree)
 {
     for (mpool_radix_node_t *node = tree->made, *next = NULL; node; node = next) {
         next = node->next_made;
-        free(node);
+        mpool_metadata_free(node);
     }
 }

@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
-#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -93,7 +92,7 @@ WRAP(void *, aligned_alloc, (size_t align, size_t size), NULL, remember(__real_a
 WRAP(void *, realloc, (void *old, size_t size), NULL, (forget((size_t)old), remember(__real_realloc(old, size))))
 WRAP(char *, strdup, (const char *text), NULL, remember(__real_strdup(text)))
 WRAP(char *, realpath, (const char *path, char *to), NULL, remember(__real_realpath(path, to)))
-WRAP(void *, tsearch, (const void *key, void **root, comparison_fn_t compare), NULL, __real_tsearch(key, root, compare))
+WRAP(void *, mpool_metadata_alloc, (size_t size), NULL, remember(__real_mpool_metadata_alloc(size)))
 WRAP(void *, dlopen, (const char *file, int flags), __real_dlopen("/absent", flags), __real_dlopen(file, flags))
 WRAP(int, eventfd, (unsigned count, int flags), -1, __real_eventfd(count, flags))
 WRAP(int, posix_fallocate, (int file, off_t at, off_t size), ENOSPC, __real_posix_fallocate(file, at, size))
@@ -114,6 +113,13 @@ void __wrap_free(void *block)
 {
     forget((size_t)block);
     __real_free(block);
+}
+
+void __real_mpool_metadata_free(void *record);
+void __wrap_mpool_metadata_free(void *record)
+{
+    forget((size_t)record);
+    __real_mpool_metadata_free(record);
 }
 
 static void *count_mapping(void *base, size_t size)

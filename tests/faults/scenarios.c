@@ -1,7 +1,7 @@
 /*
  * Runs each scenario once for each call that can fail in it, first with that call alone failing,
  * then with all from there on. A step that fails must say why, and must work when it is repeated.
- * The driver's own calls are failed in gpu/pools.c.
+ * The driver's own calls are failed in mpool_gpu/pools.c.
  */
 #include "../support/harness.h"
 #include "../support/ledger.h"

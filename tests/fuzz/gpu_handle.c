@@ -20,18 +20,19 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (!block)
         export_a_block();
-    mpool_ticket_t ticket;
+    mpool_handle_contents_t contents;
     mpool_gpu_handle_t handle = real;
     for (size_t i = 1; i + 1 < size; i += 2)
         handle.bytes[data[i] % sizeof handle] ^= data[i + 1];
     bool resealed = size > 0 && data[0] % 2;
-    memcpy(&ticket, &handle, sizeof ticket);
+    memcpy(&contents, &handle, sizeof contents);
     if (resealed) {
         /* The driver's part stays real: mpool doesn't read it, and it names a process. */
-        memcpy(&ticket.ipc, real.bytes + offsetof(mpool_ticket_t, ipc), sizeof ticket.ipc);
-        ticket.checksum = mpool_ticket_checksum(&ticket);
+        memcpy(&contents.ipc, real.bytes + offsetof(mpool_handle_contents_t, ipc),
+               sizeof contents.ipc);
+        contents.checksum = mpool_handle_contents_checksum(&contents);
     }
-    memcpy(&handle, &ticket, sizeof ticket);
+    memcpy(&handle, &contents, sizeof contents);
 
     long objects = cuda_double->objects;
     bool intact = memcmp(&handle, &real, sizeof real) == 0;

@@ -1,6 +1,6 @@
 /* Any file is refused by name, or means the same with a BOM and with CRLF. */
-#include "base/settings.h"
 #include "fuzz.h"
+#include "param/settings.h"
 #include "util/log.h"
 
 static mpool_status_t parse(char *text, size_t size, mpool_setting_t **list)

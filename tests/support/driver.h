@@ -2,7 +2,7 @@
 #ifndef MPOOL_TESTS_DRIVER_H
 #define MPOOL_TESTS_DRIVER_H
 
-#include "../gpu/double/double.h"
+#include "../mpool_gpu/double/double.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
@@ -20,7 +20,7 @@ static cuda_double_t *cuda_double; /* NULL on a real GPU */
 static inline void load_driver(void)
 {
     bool real = access("/dev/nvidiactl", F_OK) == 0 && !getenv("TEST_CUDA_DOUBLE");
-    cuda_library = dlopen(real ? "libcuda.so.1" : "tests/gpu/.libs/libcuda.so.1", RTLD_NOW);
+    cuda_library = dlopen(real ? "libcuda.so.1" : "tests/mpool_gpu/.libs/libcuda.so.1", RTLD_NOW);
     if (!cuda_library) {
         fprintf(stderr, "%s\n", dlerror());
         exit(1);

@@ -1,3 +1,0 @@
-#include "base/settings.h"
-
-const char mpool_sysconfdir[] = MPOOL_SYSCONFDIR;

@@ -1,0 +1,135 @@
+/* All ledgers share one lock, since they serve debugging and not speed. */
+#include "layer/audit/ledger.h"
+
+#include "util/lock.h"
+#include "util/metadata.h"
+
+#include <execinfo.h>
+#include <string.h>
+
+typedef mpool_ledger_entry_t entry_t;
+
+void mpool_ledger_load_unwinder(void)
+{
+    void *frame = NULL;
+    backtrace(&frame, 1);
+}
+
+static entry_t *find(const mpool_ledger_t *ledger, const void *block)
+{
+    MPOOL_ASSERT_HELD(MPOOL_LOCK_LEDGERS);
+    return (entry_t *)mpool_hash_find(&ledger->live, (uintptr_t)block, NULL);
+}
+
+/* `sign` is 1, or -1 modulo 2^64. */
+static void count(mpool_ledger_t *ledger, const entry_t *entry, uint64_t sign)
+{
+    ledger->blocks += sign;
+    ledger->bytes += sign * entry->size;
+    ledger->slack += sign * (entry->usable - entry->size);
+}
+
+bool mpool_ledger_add(mpool_ledger_t *ledger, void *block, size_t size, size_t usable, int frames)
+{
+    void *stack[MPOOL_LEDGER_MOST_FRAMES + MPOOL_LEDGER_OWN_FRAMES];
+    int depth = frames ? backtrace(stack, frames + MPOOL_LEDGER_OWN_FRAMES) : 0;
+    entry_t *entry = mpool_metadata_alloc(sizeof *entry + (size_t)depth * sizeof *stack);
+    if (!entry)
+        return false;
+    *entry = (entry_t){.block = block, .size = size, .usable = usable, .frame_count = depth};
+    memcpy(entry->frames, stack, (size_t)depth * sizeof *stack);
+    mpool_lock(MPOOL_LOCK_LEDGERS);
+    bool known = find(ledger, block) != NULL;
+    bool added = !known && mpool_hash_add(&ledger->live, &entry->link, (uintptr_t)block);
+    if (added)
+        count(ledger, entry, 1);
+    mpool_unlock(MPOOL_LOCK_LEDGERS);
+    if (!added)
+        mpool_metadata_free(entry);
+    return known || added;
+}
+
+entry_t *mpool_ledger_take(mpool_ledger_t *ledger, const void *block)
+{
+    mpool_lock(MPOOL_LOCK_LEDGERS);
+    entry_t *entry = find(ledger, block);
+    if (entry) {
+        mpool_hash_remove(&ledger->live, &entry->link);
+        count(ledger, entry, UINT64_MAX);
+    }
+    mpool_unlock(MPOOL_LOCK_LEDGERS);
+    return entry;
+}
+
+size_t mpool_ledger_size(mpool_ledger_t *ledger, const void *block)
+{
+    mpool_lock(MPOOL_LOCK_LEDGERS);
+    const entry_t *entry = find(ledger, block);
+    size_t size = entry ? entry->size : 0;
+    mpool_unlock(MPOOL_LOCK_LEDGERS);
+    return size;
+}
+
+void mpool_ledger_resize(mpool_ledger_t *ledger, const void *block, size_t size, size_t usable)
+{
+    mpool_lock(MPOOL_LOCK_LEDGERS);
+    entry_t *entry = find(ledger, block);
+    if (entry) {
+        count(ledger, entry, UINT64_MAX);
+        entry->size = size;
+        entry->usable = usable;
+        count(ledger, entry, 1);
+    }
+    mpool_unlock(MPOOL_LOCK_LEDGERS);
+}
+
+void mpool_ledger_hold(mpool_ledger_t *ledger, entry_t *entry)
+{
+    mpool_lock(MPOOL_LOCK_LEDGERS);
+    *(ledger->oldest_held ? &ledger->newest_held->newer : &ledger->oldest_held) = entry;
+    ledger->newest_held = entry;
+    ledger->held_bytes += entry->usable;
+    mpool_unlock(MPOOL_LOCK_LEDGERS);
+}
+
+entry_t *mpool_ledger_release(mpool_ledger_t *ledger, uint64_t most_bytes)
+{
+    mpool_lock(MPOOL_LOCK_LEDGERS);
+    entry_t *entry = ledger->held_bytes > most_bytes ? ledger->oldest_held : NULL;
+    if (entry) {
+        ledger->oldest_held = entry->newer;
+        ledger->held_bytes -= entry->usable;
+    }
+    mpool_unlock(MPOOL_LOCK_LEDGERS);
+    return entry;
+}
+
+typedef struct {
+    mpool_ledger_visit_fn visit;
+    void *arg;
+    bool frees;
+} visitor_t;
+
+static void visit_link(mpool_hash_link_t *link, void *arg)
+{
+    const visitor_t *visitor = arg;
+    if (visitor->visit)
+        visitor->visit((entry_t *)link, visitor->arg);
+    if (visitor->frees)
+        mpool_metadata_free(link);
+}
+
+void mpool_ledger_each(mpool_ledger_t *ledger, mpool_ledger_visit_fn visit, void *arg)
+{
+    mpool_lock(MPOOL_LOCK_LEDGERS);
+    mpool_hash_each(&ledger->live, visit_link, &(visitor_t){visit, arg, false});
+    mpool_unlock(MPOOL_LOCK_LEDGERS);
+}
+
+void mpool_ledger_clear(mpool_ledger_t *ledger, mpool_ledger_visit_fn visit, void *arg)
+{
+    mpool_hash_each(&ledger->live, visit_link, &(visitor_t){visit, arg, true});
+    mpool_hash_clear(&ledger->live);
+    for (entry_t *entry; (entry = mpool_ledger_release(ledger, 0));)
+        mpool_metadata_free(entry);
+}

@@ -1,0 +1,134 @@
+#include "param/hints.h"
+
+#include "util/text.h"
+
+#include <string.h>
+
+/* Open MPI's spellings: a prefix to drop from the value, then whole values to replace. */
+static const struct {
+    const char *key, *prefix, *our_key;
+} prefixes[] = {
+    {"type", "memkind_", "type"},
+    {"kind", "memkind_", "kind"},
+    {"policy", "mempolicy_", "policy"},
+    {"kind_bits", "memkind_mask_page_size_", "page_size"},
+};
+
+static const struct {
+    const char *key, *theirs, *ours;
+} synonyms[] = {
+    {"type", "default", "dram"},
+    {"policy", "perferred_local", "preferred_local"},
+};
+
+static void respell(mpool_hint_t *hint)
+{
+    for (size_t i = 0; i < MPOOL_COUNT_OF(prefixes); i++) {
+        if (strcmp(hint->key, prefixes[i].key) != 0)
+            continue;
+        hint->key = prefixes[i].our_key;
+        size_t length = strlen(prefixes[i].prefix);
+        char head[32] = "";
+        memcpy(head, hint->text, strnlen(hint->text, length));
+        if (mpool_text_equal_nocase(head, prefixes[i].prefix))
+            hint->text += length;
+    }
+    for (size_t i = 0; i < MPOOL_COUNT_OF(synonyms); i++) {
+        if (strcmp(hint->key, synonyms[i].key) == 0 &&
+            mpool_text_equal_nocase(hint->text, synonyms[i].theirs))
+            hint->text = synonyms[i].ours;
+    }
+}
+
+static char *skip_blanks(char *text)
+{
+    while (mpool_text_blank(text))
+        text += mpool_text_blank(text);
+    return text;
+}
+
+/* A comma ends an item, except in quotes or within a list such as node=0,2. */
+static char *item_end(char *item)
+{
+    char *at = item + strcspn(item, ",=");
+    if (*at != '=')
+        return at;
+    char *past_quote = mpool_text_skip_quoted(skip_blanks(at + 1));
+    for (at = strchrnul(past_quote ? past_quote : at, ','); *at; at = strchrnul(at + 1, ',')) {
+        const char *next = skip_blanks(at + 1);
+        if (*next < '0' || *next > '9' || next[strcspn(next, ",=")] == '=')
+            break;
+    }
+    return at;
+}
+
+static mpool_status_t add_item(mpool_hints_t *hints, char *item)
+{
+    char *value = item;
+    char *key = mpool_text_lower(mpool_text_trim(strsep(&value, "=")));
+    if (!value && !*key)
+        return MPOOL_OK;
+    if (!value || !*key)
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
+                          "'%s%.80s' is no hint; write key=value, such as type=hbw",
+                          value ? "=" : "", value ? value : key);
+    value = mpool_text_unquote(value);
+    if (!value || !*value)
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "hint %.80s %s", key,
+                          value ? "has no value; give it one, or leave it out"
+                                : "opens a quote and never closes it");
+    if (!mpool_text_quotes_for(value))
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "hint %.80s has every kind of quote in it; drop one",
+                          key);
+    if (hints->count == MPOOL_MOST_HINTS)
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "there are more hints than the limit of %d",
+                          MPOOL_MOST_HINTS);
+    mpool_hint_t hint = {.key = key, .text = value};
+    if (strcmp(key, "mpool") == 0)
+        mpool_text_lower(value);
+    respell(&hint);
+    size_t at = hints->count++;
+    for (; at > 0 && strcmp(hints->items[at - 1].key, hint.key) > 0; at--)
+        hints->items[at] = hints->items[at - 1];
+    hints->items[at] = hint;
+    return MPOOL_OK;
+}
+
+mpool_status_t mpool_hints_parse(const char *text, mpool_hints_t *hints)
+{
+    size_t length = strnlen(text, MPOOL_VALUE_MAX + 1);
+    if (length > MPOOL_VALUE_MAX)
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
+                          "the hints '%.40s...' are longer than the limit of 4 KiB", text);
+    memcpy(hints->storage, text, length + 1);
+    hints->count = 0;
+    char *rest = mpool_text_unquote(hints->storage);
+    if (!rest)
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "the hints open a quote and never close it");
+    mpool_status_t status = MPOOL_OK;
+    while (*rest && status == MPOOL_OK) {
+        char *item = rest;
+        char *end = item_end(item);
+        rest = end + (*end != '\0');
+        *end = '\0';
+        status = add_item(hints, item);
+    }
+    return status;
+}
+
+void mpool_hint_append(const mpool_hint_t *hint, char *text, size_t capacity)
+{
+    const char *spelling = mpool_hint_spelling(hint);
+    const mpool_quotes_t *quotes = mpool_text_quotes_for(spelling);
+    mpool_text_append(text, capacity, "%s%s=%s%s%s", text[0] ? "," : "", hint->key, quotes->open,
+                      spelling, quotes->close);
+}
+
+const mpool_hint_t *mpool_hints_find(const mpool_hints_t *hints, const char *key)
+{
+    for (size_t i = 0; i < hints->count; i++) {
+        if (strcmp(hints->items[i].key, key) == 0)
+            return &hints->items[i];
+    }
+    return NULL;
+}

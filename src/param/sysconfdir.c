@@ -1,0 +1,3 @@
+#include "param/settings.h"
+
+const char mpool_sysconfdir[] = MPOOL_SYSCONFDIR;

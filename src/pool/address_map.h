@@ -1,0 +1,35 @@
+/* Which pool owns an address, to the byte. Claims nest, and a lookup takes no lock. */
+#ifndef MPOOL_POOL_ADDRESS_MAP_H
+#define MPOOL_POOL_ADDRESS_MAP_H
+
+#include <mpool/component.h>
+
+#define MPOOL_ADDRESS_BITS 57U
+
+typedef struct {
+    mpool_t *pool;
+    mpool_module_t *module;
+    char *base;
+    size_t size;
+    void *record;   /* the claimant's own */
+    bool has_holes; /* parts of it were given back for good */
+} mpool_owner_t;
+
+/* All of the range must be unclaimed or, given a `host`, lie directly in one claim of that pool. */
+mpool_status_t mpool_address_map_insert(const mpool_owner_t *owner, const mpool_t *host);
+
+/* The claim must have none inside it. This needs no memory. */
+void mpool_address_map_remove(const mpool_t *pool, const void *base);
+
+void mpool_address_map_mark_holes(const mpool_t *pool, const void *base);
+
+/* The innermost claim at `address`; with a `pool`, the innermost of that pool. */
+bool mpool_address_map_find(const void *address, const mpool_t *pool, mpool_owner_t *owner);
+
+/* For a forked child, which has one thread. `visit` must not claim or unclaim. */
+void mpool_address_map_each(void (*visit)(const mpool_owner_t *owner));
+
+/* A copy of the pool's claims, in metadata. */
+mpool_status_t mpool_address_map_list(const mpool_t *pool, mpool_owner_t **owners, size_t *count);
+
+#endif

@@ -1,0 +1,212 @@
+/* The fake pool, and the choice of a monitor. */
+#include "../support/ledger.h"
+#include "../support/releases.h"
+
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <linux/userfaultfd.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/personality.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static ledger_t ledger;
+static char *_Atomic awaited;
+static atomic_int heard[3];
+
+static void hear(void *base, size_t size, void *count)
+{
+    if ((uintptr_t)awaited - (uintptr_t)base < size)
+        ++*(atomic_int *)count;
+}
+
+static void need_ucm(void)
+{
+    if (!HAVE_UCX || SANITIZED)
+        SKIP("needs UCX, whose hooks and the sanitizers' interceptors exclude each other");
+}
+
+static void unmap_a_page(void)
+{
+    char *page = map_pages(NULL, 4096);
+    heard[0] = heard[1] = heard[2] = 0;
+    awaited = page;
+    munmap(page, 4096);
+    awaited = NULL;
+}
+
+TEST(it_hears_the_whole_process_and_allocates_nothing)
+{
+    need_ucm();
+    set_env_param("mpool", "fake");
+    mpool_t *first = new_pool(NULL);
+    mpool_t *second = new_pool(NULL);
+    EQUAL(mpool_capabilities(first) & MPOOL_CAN_ALLOC, 0);
+    GIVES_NULL(mpool_alloc(first, 1, 0, 0), MPOOL_ERR_NOT_SUPPORTED, "fake pool does not support");
+    FAILS(mpool_free(first, &first), MPOOL_ERR_NOT_SUPPORTED, "free");
+    OK(mpool_on_release(first, hear, &heard[0]));
+    OK(mpool_on_release(first, hear, &heard[1]));
+    OK(mpool_on_release(second, hear, &heard[2]));
+    unmap_a_page();
+    REQUIRE(heard[0] == 1 && heard[1] == 1 && heard[2] == 1);
+    OK(mpool_off_release(first, hear, &heard[0]));
+    OK(mpool_destroy(second, 0));
+    unmap_a_page();
+    REQUIRE(heard[0] == 0 && heard[1] == 1 && heard[2] == 0);
+    awaited = malloc(64 * MIB);
+    free(awaited);
+    EQUAL(heard[1], 2);
+}
+
+TEST(loading_ucx_leaves_the_hosts_signal_handlers)
+{
+    need_ucm();
+    struct sigaction action;
+    OK(mpool_destroy(new_pool("monitor=ucm"), 0));
+    new_pool("monitor=ucm");
+    sigaction(SIGSEGV, NULL, &action);
+    REQUIRE(action.sa_handler == SIG_DFL);
+}
+
+TEST(mallopt_makes_glibc_keep_freed_memory)
+{
+    need_ucm();
+    set_env_param("mpool_fake_mallopt", "yes");
+    OK(mpool_on_release(new_pool("mpool=fake"), hear, &heard[0]));
+    char *volatile block = malloc(64 * MIB);
+    awaited = block + MIB;
+    free(block);
+    EQUAL(heard[0], 0);
+}
+
+TEST(a_manual_pool_hears_only_what_it_is_told)
+{
+    mpool_t *pool = new_pool("monitor=manual");
+    OK(mpool_on_release(pool, hear, &heard[0]));
+    unmap_a_page();
+    awaited = (char *)4096;
+    OK(mpool_release_memory(NULL, awaited, 1));
+    OK(mpool_release_memory(pool, awaited, 1));
+    EQUAL(heard[0], 2);
+    REQUIRE(!is_library_loaded("libuc"));
+    FAILS(mpool_watch(new_pool(NULL), &pool, 1), MPOOL_ERR_NOT_SUPPORTED, "use mpool=fake");
+}
+
+TEST(userfaultfd_hears_what_is_watched_and_lets_it_grow)
+{
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    OK(mpool_rcache_destroy(new_cache("monitor=userfaultfd", &registrar)));
+    mpool_t *pool = new_pool("monitor=userfaultfd");
+    OK(mpool_on_release(pool, hear, &heard[0]));
+    awaited = map_pages(NULL, 4 * BUFFER);
+    OK(mpool_watch(pool, awaited + BUFFER, 1));
+    char *grown = mremap(awaited, 4 * BUFFER, 64 * MIB, MREMAP_MAYMOVE);
+    REQUIRE(grown != MAP_FAILED);
+    munmap(grown, 64 * MIB);
+    FAILS(mpool_watch(pool, grown, 1), MPOOL_ERR_NOT_SUPPORTED, "can't watch");
+    REQUIRE(heard[0] >= 1);
+}
+
+/* Makes a system call fail, wherever its second argument has these bits under the mask. */
+static void make_fail(unsigned call, unsigned mask, unsigned bits, unsigned error)
+{
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+        BPF_STMT(BPF_ALU | BPF_AND | BPF_K, mask),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, bits, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    struct sock_fprog program = {COUNT_OF(filter), filter};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+        SKIP("this kernel has no seccomp filters");
+}
+
+TEST(a_kernel_that_never_settles_ends_the_caching_and_not_the_program)
+{
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    mpool_rcache_t *cache = new_cache("monitor=userfaultfd", &registrar);
+    void *block = must_alloc(NULL, 64);
+    capture_stderr();
+    for (int i = 0; i < 4; i++) {
+        mpool_region_t *region = NULL;
+        if (i == 2)
+            make_fail(SYS_ioctl, UINT32_MAX, UFFDIO_WRITEPROTECT, EAGAIN);
+        OK(mpool_rcache_get(cache, block, 64, 0, &region));
+        mpool_rcache_put(cache, region);
+    }
+    EQUAL(count_occurrences(captured_stderr(), "never ends"), 1);
+    REQUIRE(ledger.pins == 3 && ledger.unpins == 3);
+}
+
+TEST(an_old_kernels_userfaultfd_is_used_only_when_asked_for)
+{
+    setenv("UCX_MEM_MMAP_HOOK_MODE", "reloc", 1);
+    if (personality(UNAME26) < 0)
+        SKIP("this kernel can't pose as an old one");
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    capture_stderr();
+    CONTAINS(cache_stats(new_cache("", &registrar)).monitor, "none");
+    CONTAINS(captured_stderr(), "before Linux 5.15");
+    CONTAINS(cache_stats(new_cache("monitor=userfaultfd", &registrar)).monitor, "userfaultfd");
+}
+
+TEST(without_membarrier_pools_work_without_caches)
+{
+    make_fail(SYS_membarrier, 0, 0, EPERM);
+    capture_stderr();
+    mpool_t *pool = new_pool(NULL);
+    CONTAINS(captured_stderr(), "thread caches are off");
+    OK(mpool_free(pool, must_alloc(pool, 64)));
+    EQUAL(stats_of(pool).peak, 64);
+}
+
+static const char *const deafness[][2] = {{"UCX_MEM_EVENTS", "no"},
+                                          {"UCX_MEM_MMAP_HOOK_MODE", "reloc"}};
+
+static const char *deafness_label(int index)
+{
+    return deafness[index][0];
+}
+
+TEST_EACH(with_no_safe_monitor_it_warns_once_and_caches_nothing, 2, deafness_label)
+{
+    if (HAVE_UCX)
+        need_ucm();
+    setenv(deafness[_i][0], deafness[_i][1], 1);
+    make_fail(SYS_userfaultfd, 0, 0, EPERM);
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    capture_stderr();
+    OK(mpool_rcache_destroy(new_cache("", &registrar)));
+    mpool_rcache_t *cache = new_cache("", &registrar);
+    const char *warnings = captured_stderr();
+    EQUAL(count_occurrences(warnings, "no registration is cached"), 1);
+    CONTAINS(warnings, HAVE_UCX ? deafness[_i][0] : "built without UCX");
+    CONTAINS(warnings, "monitor=manual");
+    void *block = must_alloc(NULL, 64);
+    for (int i = 0; i < 2; i++) {
+        mpool_region_t *region = NULL;
+        OK(mpool_rcache_get(cache, block, 64, 0, &region));
+        mpool_rcache_put(cache, region);
+    }
+    REQUIRE(ledger.unpins == 2 && strcmp(cache_stats(cache).monitor, "none") == 0);
+    FAILS(mpool_rcache_create("monitor=userfaultfd", &registrar, &cache), MPOOL_ERR_UNAVAILABLE,
+          "not allowed");
+}
+
+TEST(the_default_is_ucm_and_without_ucx_userfaultfd)
+{
+    if (HAVE_UCX)
+        need_ucm();
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    OK(mpool_rcache_destroy(new_cache("monitor=userfaultfd", &registrar)));
+    ck_assert_str_eq(cache_stats(new_cache("", &registrar)).monitor,
+                     HAVE_UCX ? "ucm" : "userfaultfd");
+}

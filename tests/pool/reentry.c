@@ -1,0 +1,123 @@
+/* Callbacks that allocate from a full pool whose memory is on its way back. */
+#include "../support/harness.h"
+#include "../support/ledger.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+static mpool_t *full, *other;
+static atomic_bool inside, giving_back, done;
+static char range[64 * KIB];
+
+static mpool_t *idle_at_its_limit(mpool_release_fn on_release)
+{
+    mpool_t *pool = new_pool("size=1M");
+    OK(mpool_free(pool, must_alloc(pool, MIB)));
+    OK(mpool_on_release(pool, on_release, NULL));
+    return pool;
+}
+
+static void wait_for_the_callback(void *base, size_t size, void *arg)
+{
+    (void)base, (void)size, (void)arg;
+    giving_back = true;
+    await(&done);
+}
+
+static void *trim_once_inside(void *unused)
+{
+    await(&inside);
+    OK(mpool_trim(full));
+    return unused;
+}
+
+/* So often that a wait for each would never end. */
+static void find_it_full(void)
+{
+    if (atomic_exchange(&inside, true))
+        return;
+    await(&giving_back);
+    for (int i = 0; i < 5000; i++)
+        GIVES_NULL(mpool_alloc(full, 64, 0, 0), MPOOL_ERR_NO_MEMORY, "size=");
+    done = true;
+}
+
+static void find_it_full_on_release(void *base, size_t size, void *arg)
+{
+    (void)base, (void)size, (void)arg;
+    find_it_full();
+}
+
+enum {
+    HEAP_DESTROYED,
+    RANGE_DESTROYED,
+    RELEASE_REPORTED,
+    CACHE_PINS,
+    CACHE_UNPINS,
+    WAYS
+};
+
+static const char *way_label(int way)
+{
+    return (const char *[]){"a heap ends", "a range ends", "release_memory", "pin", "unpin"}[way];
+}
+
+static void call_through_a_cache(int way)
+{
+    static ledger_t ledger;
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    mpool_rcache_t *cache = NULL;
+    mpool_region_t *region = NULL;
+    OK(mpool_rcache_create("monitor=manual", &registrar, &cache));
+    ledger.meanwhile = way == CACHE_PINS ? find_it_full : NULL;
+    OK(mpool_rcache_get(cache, range, 1, 0, &region));
+    mpool_rcache_put(cache, region);
+    ledger.meanwhile = find_it_full;
+    OK(mpool_rcache_destroy(cache));
+}
+
+static void call_through_a_pool(int way)
+{
+    mpool_options_t options = {sizeof options, .base = range, .size = sizeof range};
+    OK(mpool_create(NULL, way == RANGE_DESTROYED ? &options : NULL, &other));
+    OK(mpool_free(other, must_alloc(other, 64)));
+    OK(mpool_on_release(other, find_it_full_on_release, NULL));
+    OK(way == RELEASE_REPORTED ? mpool_release_memory(other, range, 1) : mpool_destroy(other, 0));
+}
+
+TEST_EACH(a_callback_stops_waiting_for_a_thread_that_waits_for_it, WAYS, way_label)
+{
+    pthread_t thread;
+    full = idle_at_its_limit(wait_for_the_callback);
+    EQUAL(pthread_create(&thread, NULL, trim_once_inside, NULL), 0);
+    (_i >= CACHE_PINS ? call_through_a_cache : call_through_a_pool)(_i);
+    REQUIRE(done);
+    pthread_join(thread, NULL);
+}
+
+static void give_back_slowly(void *base, size_t size, void *arg)
+{
+    wait_for_the_callback(base, size, arg);
+    usleep(5000);
+}
+
+static void try_its_own_pool_then_another(void *base, size_t size, void *arg)
+{
+    (void)base, (void)size, (void)arg;
+    inside = true;
+    await(&giving_back);
+    GIVES_NULL(mpool_alloc(other, 64, 0, 0), MPOOL_ERR_NO_MEMORY, "size=");
+    done = true;
+    must_alloc(full, MIB);
+}
+
+TEST(a_callback_spends_no_patience_on_what_its_own_thread_gives_back)
+{
+    pthread_t thread;
+    full = idle_at_its_limit(give_back_slowly);
+    other = idle_at_its_limit(try_its_own_pool_then_another);
+    EQUAL(pthread_create(&thread, NULL, trim_once_inside, NULL), 0);
+    OK(mpool_trim(other));
+    REQUIRE(done);
+    pthread_join(thread, NULL);
+}

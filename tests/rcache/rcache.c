@@ -1,0 +1,396 @@
+/* The registration cache's own logic. */
+#include "../support/ledger.h"
+#include "../support/releases.h"
+#include "../support/sealed.h"
+
+#include <malloc.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#define PAGE ((size_t)4096)
+
+static ledger_t ledger;
+static mpool_rcache_t *cache;
+static char *memory;
+
+static void start(const char *hints, size_t pages)
+{
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    cache = new_cache(hints, &registrar);
+    memory = map_pages(NULL, pages * PAGE);
+}
+
+static void finish(void)
+{
+    OK(mpool_rcache_destroy(cache));
+    EQUAL(ledger.unpins, ledger.pins);
+}
+
+static mpool_region_t *hold(void *address, size_t size, unsigned access)
+{
+    mpool_region_t *region = NULL;
+    OK(mpool_rcache_get(cache, address, size, access, &region));
+    char *base = mpool_region_base(region);
+    REQUIRE(base <= (char *)address && (char *)address + size <= base + mpool_region_size(region));
+    REQUIRE(ledger.live[(uintptr_t)mpool_region_key(region) % COUNT_OF(ledger.live)]);
+    return region;
+}
+
+static uintptr_t key_of(void *address, size_t size, unsigned access)
+{
+    mpool_region_t *region = hold(address, size, access);
+    uintptr_t key = (uintptr_t)mpool_region_key(region);
+    mpool_rcache_put(cache, region);
+    return key;
+}
+
+static uintptr_t key_of_page(size_t page)
+{
+    return key_of(memory + page * PAGE, PAGE, 0);
+}
+
+static const char *const monitors[] = {"monitor=ucm", "monitor=userfaultfd"};
+
+static const char *monitor_label(int index)
+{
+    return monitors[index];
+}
+
+#define MONITORED(name) TEST_EACH(name, COUNT_OF(monitors), monitor_label)
+
+TEST(overlaps_and_access_are_merged)
+{
+    start("monitor=manual", 8);
+    EQUAL(key_of(memory + 10, 10, MPOOL_ACCESS_REMOTE_READ), 1);
+    EQUAL(key_of_page(0), 1);
+    EQUAL(key_of(memory + 2 * PAGE, 2 * PAGE, 0), 2);
+    EQUAL(key_of(memory + PAGE - 1, PAGE + 2, MPOOL_ACCESS_LOCAL_WRITE), 3);
+    EQUAL(key_of(memory, 4 * PAGE, MPOOL_ACCESS_LOCAL_WRITE | MPOOL_ACCESS_REMOTE_READ), 3);
+    EQUAL(key_of(memory, 1, MPOOL_ACCESS_REMOTE_WRITE), 4);
+    mpool_rcache_stats_t stats = cache_stats(cache);
+    REQUIRE(stats.hits == 2 && stats.misses == 4 && stats.regions == 1 && stats.bytes == 4 * PAGE);
+    ledger.unpinnable = memory;
+    EQUAL(key_of(memory + 3 * PAGE, 2 * PAGE, 0), 5);
+    EQUAL(mpool_last_status(), MPOOL_OK);
+    mpool_region_t *region = NULL;
+    FAILS(mpool_rcache_get(cache, memory, 1, 0, &region), MPOOL_ERR_SYSTEM, "can't be pinned");
+    finish();
+}
+
+static const char *limit_label(int index)
+{
+    return index ? "max_bytes=12K,monitor=manual" : "Max_Regions = 3,monitor=manual";
+}
+
+TEST_EACH(the_least_recently_used_goes_first, 2, limit_label)
+{
+    start(limit_label(_i), 8);
+    mpool_region_t *held = hold(memory, 1, 0);
+    key_of_page(1);
+    key_of_page(2);
+    key_of_page(2);
+    key_of_page(1);
+    key_of_page(3);
+    REQUIRE(ledger.live[1] && ledger.live[2] && !ledger.live[3] && ledger.live[4]);
+    mpool_region_t *others[] = {hold(memory + PAGE, 1, 0), hold(memory + 3 * PAGE, 1, 0)};
+    EQUAL(key_of_page(5), 5);
+    REQUIRE(!ledger.live[5] && cache_stats(cache).uncached == 1 &&
+            cache_stats(cache).evictions == 1);
+    FAILS(mpool_rcache_destroy(cache), MPOOL_ERR_BUSY, "3 regions are still held");
+    mpool_rcache_put(cache, held);
+    mpool_rcache_put(cache, others[0]);
+    mpool_rcache_put(cache, others[1]);
+    finish();
+}
+
+TEST(bad_input_is_refused)
+{
+    start("monitor=manual", 1);
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    mpool_rcache_t *other = NULL;
+    mpool_region_t *region = NULL;
+    key_of_page(0);
+    FAILS(mpool_rcache_create("monitor=usm", &registrar, &other), MPOOL_ERR_BAD_HINT, "mean ucm");
+    FAILS(mpool_rcache_create("max_byte=1", &registrar, &other), MPOOL_ERR_BAD_HINT, "max_bytes?");
+    registrar.unpin = NULL;
+    FAILS(mpool_rcache_create(NULL, &registrar, &other), MPOOL_ERR_INVALID, "unpin");
+    FAILS(mpool_rcache_get(cache, memory, 0, 0, &region), MPOOL_ERR_INVALID, "at least one byte");
+    FAILS(mpool_rcache_get(cache, memory, SIZE_MAX, 0, &region), MPOOL_ERR_INVALID,
+          "can't register");
+    FAILS(mpool_rcache_get(cache, memory + (1UL << 57), 1, 0, &region), MPOOL_ERR_INVALID, "can't");
+    FAILS(mpool_rcache_get(NULL, memory, 1, 0, &region), MPOOL_ERR_INVALID, "give a cache");
+    finish();
+}
+
+TEST(the_runtime_can_report_releases_itself)
+{
+    start("monitor=manual", 2);
+    EQUAL(key_of_page(0), 1);
+    EQUAL(key_of_page(1), 2);
+    OK(mpool_release_memory(NULL, memory + PAGE - 1, 1));
+    EQUAL(key_of_page(0), 3);
+    EQUAL(key_of_page(1), 2);
+    OK(mpool_rcache_invalidate(cache, memory + PAGE, SIZE_MAX));
+    REQUIRE(!ledger.live[2] && ledger.live[3]);
+    OK(mpool_finalize());
+    finish();
+}
+
+TEST(device_memory_is_cached_only_if_it_is_ours)
+{
+    OK(mpool_component_register(&sealed_component));
+    start("monitor=manual", 1);
+    mprotect(memory, PAGE, PROT_NONE);
+    EQUAL(key_of_page(0), 1);
+    EQUAL(key_of_page(0), 2);
+    EQUAL(ledger.unpins, 2);
+    mpool_t *pool = new_pool("mpool=sealed");
+    void *block = must_alloc(pool, PAGE);
+    REQUIRE(key_of(block, PAGE, 0) == 3 && key_of(block, 1, 0) == 3);
+    OK(mpool_free(pool, block));
+    OK(mpool_trim(pool));
+    REQUIRE(must_alloc(pool, PAGE) == block && key_of(block, PAGE, 0) == 4);
+    finish();
+}
+
+TEST(what_is_not_kept_evicts_nothing)
+{
+    start("monitor=manual,max_regions=1", 2);
+    mprotect(memory + PAGE, PAGE, PROT_NONE);
+    REQUIRE(key_of_page(0) == 1 && key_of_page(1) == 2 && key_of_page(0) == 1);
+    finish();
+}
+
+TEST(ucm_caches_no_memory_that_dlclose_could_take)
+{
+    static char own[PAGE];
+    start("monitor=ucm", 1);
+    void *in_library = (void *)mpool_version();
+    for (int use = 1; use <= 2; use++)
+        EQUAL(key_of(in_library, 1, 0), use);
+    for (int use = 1; use <= 2; use++)
+        EQUAL(key_of(own, 1, 0), 3);
+    finish();
+}
+
+static atomic_bool unpinning;
+
+static void dawdle_once(void)
+{
+    if (!atomic_exchange(&unpinning, true))
+        usleep(100000);
+}
+
+static void *unpin_slowly_or_get(void *gets)
+{
+    if (!gets)
+        return (void *)(intptr_t)mpool_rcache_invalidate(cache, memory, PAGE);
+    await(&unpinning);
+    EQUAL(key_of_page(1), 2);
+    return NULL;
+}
+
+TEST(a_get_waits_for_what_another_thread_is_unpinning)
+{
+    start("monitor=manual", 2);
+    ledger.byte_limit = PAGE;
+    key_of_page(0);
+    ledger.meanwhile = dawdle_once;
+    run_threads(2, unpin_slowly_or_get);
+    finish();
+}
+
+static _Thread_local bool is_the_getter, is_the_bystander;
+static atomic_int attempts;
+
+/* The first unpin outlasts many attempts to pin, and another ends during each of those. */
+static void unpin_something_else(void)
+{
+    if (is_the_bystander)
+        return;
+    if (!is_the_getter) {
+        unpinning = true;
+        while (attempts < 40)
+            sched_yield();
+        return;
+    }
+    is_the_bystander = true;
+    key_of_page(5);
+    OK(mpool_rcache_invalidate(cache, memory + 5 * PAGE, PAGE));
+    is_the_bystander = false;
+    attempts++;
+}
+
+static void *unpin_much_or_get_much(void *gets)
+{
+    is_the_getter = gets;
+    if (!gets)
+        return (void *)(intptr_t)mpool_rcache_invalidate(cache, memory, PAGE);
+    await(&unpinning);
+    mpool_rcache_put(cache, hold(memory + 2 * PAGE, 2 * PAGE, 0));
+    return NULL;
+}
+
+TEST(other_unpins_do_not_end_the_wait_for_a_slow_one)
+{
+    start("monitor=manual", 6);
+    ledger.byte_limit = 3 * PAGE;
+    mpool_rcache_put(cache, hold(memory, 2 * PAGE, 0));
+    ledger.meanwhile = unpin_something_else;
+    run_threads(2, unpin_much_or_get_much);
+    finish();
+}
+
+TEST(pages_that_a_trim_discards_are_invalidated)
+{
+    start("monitor=manual", 1);
+    mpool_t *pool = new_pool(NULL);
+    must_alloc(pool, 64);
+    void *block = must_alloc(pool, 256 * KIB);
+    EQUAL(key_of(block, PAGE, 0), 1);
+    OK(mpool_free(pool, block));
+    OK(mpool_trim(pool));
+    EQUAL(cache_stats(cache).invalidations, 1);
+}
+
+MONITORED(a_held_region_outlives_its_memory_and_is_unpinned_once)
+{
+    start(monitors[_i], 1);
+    mpool_region_t *first = hold(memory, PAGE, 0);
+    mpool_region_t *second = hold(memory, PAGE, 0);
+    munmap(memory, PAGE);
+    map_pages(memory, PAGE);
+    EQUAL(key_of_page(0), 2);
+    mpool_rcache_put(cache, first);
+    REQUIRE(ledger.live[1] && mpool_region_key(second) == (void *)1);
+    mpool_rcache_put(cache, second);
+    REQUIRE(!ledger.live[1]);
+    finish();
+}
+
+MONITORED(one_release_covers_a_thousand_regions_and_a_thousand_cover_one_each)
+{
+    start(monitors[_i], 1001);
+    for (int round = 0; round < 2; round++) {
+        for (size_t page = 0; page <= 1000; page++)
+            key_of_page(page);
+        for (size_t page = 0; page < 1000; page += round ? 1 : 1000)
+            madvise(memory + page * PAGE, round ? PAGE : 1000 * PAGE, MADV_DONTNEED);
+        REQUIRE(round ? cache_stats(cache).regions <= 1 : cache_stats(cache).regions == 1);
+    }
+    finish();
+}
+
+TEST(a_million_releases_need_no_memory)
+{
+    start("monitor=manual", 1);
+    key_of_page(0);
+    size_t before = mallinfo2().uordblks + mallinfo2().hblkhd;
+    for (size_t i = 0; i < 1000000; i++)
+        mpool_release_memory(NULL, memory + i % 2 * i * PAGE, PAGE);
+    EQUAL(mallinfo2().uordblks + mallinfo2().hblkhd, before);
+    EQUAL(key_of_page(0), 2);
+    finish();
+}
+
+static void allocate_and_unmap(void)
+{
+    void *volatile large = malloc(40 * MIB);
+    free(large);
+    madvise(memory, PAGE, MADV_DONTNEED);
+    OK(mpool_free(NULL, must_alloc(NULL, 40 * MIB)));
+}
+
+MONITORED(callbacks_may_allocate_and_unmap)
+{
+    start(monitors[_i], 3);
+    key_of(memory, 2 * PAGE, 0);
+    ledger.meanwhile = allocate_and_unmap;
+    /* This merges in page 0, which is released while it is being pinned. */
+    EQUAL(key_of(memory + PAGE, 2 * PAGE, 0), 2);
+    EQUAL(key_of_page(0), 3);
+    finish();
+}
+
+#define RACES 3000
+static atomic_int turn;
+
+static void *unmap_or_remap(void *remaps)
+{
+    for (int race = 0; race < RACES; race++) {
+        if (!remaps) {
+            while (turn != 2 * race + 1)
+                sched_yield();
+            munmap(memory, PAGE);
+            turn++;
+            continue;
+        }
+        uintptr_t old = key_of_page(0);
+        EQUAL(key_of_page(0), old);
+        turn++;
+        while (mmap(memory, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
+                    0) == MAP_FAILED)
+            continue;
+        REQUIRE_THAT(key_of_page(0) != old, "a stale hit in race %d", race);
+        while (turn != 2 * race + 2)
+            sched_yield();
+        OK(mpool_rcache_invalidate(cache, memory, PAGE));
+    }
+    return NULL;
+}
+
+MONITORED(no_stale_hit_when_another_thread_gets_the_address)
+{
+    start(monitors[_i], 3);
+    memory += PAGE;
+    run_threads(2, unmap_or_remap);
+    finish();
+}
+
+static mpool_region_t *_Atomic passed;
+
+static void *get_put_and_release(void *index)
+{
+    uint64_t seed = (uintptr_t)index;
+    for (int step = 0; step < 20000; step++) {
+        char *address = memory + next_random(&seed) % 60 * PAGE;
+        mpool_region_t *region = hold(address, random_size(&seed, 13), step % 64 == 0);
+        if (step % 50 == 0)
+            mpool_release_memory(NULL, address, PAGE);
+        region = step % 3 ? region : atomic_exchange(&passed, region);
+        REQUIRE(!region || ledger.live[(uintptr_t)mpool_region_key(region)]);
+        mpool_rcache_put(cache, region);
+    }
+    return NULL;
+}
+
+TEST(threads_share_a_small_cache)
+{
+    start("monitor=manual,max_regions=12", 64);
+    run_threads(4, get_put_and_release);
+    mpool_rcache_put(cache, passed);
+    REQUIRE(cache_stats(cache).regions <= 12);
+    finish();
+}
+
+static bool sees_no_old_hit(void *held)
+{
+    mpool_rcache_put(cache, held);
+    bool fresh = key_of_page(0) == 3 && key_of_page(1) == 4 && key_of_page(0) == 3;
+    madvise(memory, PAGE, MADV_DONTNEED);
+    return fresh && key_of_page(0) == 5 && mpool_rcache_destroy(cache) == MPOOL_OK &&
+           ledger.live[1] && ledger.live[2] && ledger.unpins == 3;
+}
+
+MONITORED(a_forked_child_neither_uses_nor_ends_the_parents_regions)
+{
+    if (SANITIZED)
+        SKIP("the sanitizers can't start a thread in the child of a threaded process");
+    start(monitors[_i], 2);
+    key_of_page(0);
+    require_in_child(sees_no_old_hit, hold(memory + PAGE, 1, 0));
+    EQUAL(key_of_page(0), 1);
+    madvise(memory, PAGE, MADV_DONTNEED);
+    EQUAL(key_of_page(0), 3);
+}
