@@ -1,5 +1,5 @@
 # `make bench` runs everything; `make bench ONLY="host mpi"` runs some sections.
-BENCHMARKS = bench/range_shadow bench/host bench/footprint bench/scale bench/soak
+BENCHMARKS = bench/range_shadow bench/host bench/footprint bench/scale bench/soak bench/layers
 BENCH_CFLAGS = $(AM_CFLAGS) -fno-plt
 BENCH_LINK = $(AM_LDFLAGS) -no-install
 
@@ -17,6 +17,9 @@ bench_footprint_SOURCES = bench/footprint.c
 bench_footprint_LDFLAGS = $(BENCH_LINK)
 bench_footprint_LDADD = libmpool.la -lm
 
+bench_layers_CFLAGS = $(BENCH_CFLAGS)
+bench_layers_LDFLAGS = $(BENCH_LINK)
+bench_layers_LDADD = libmpool.la -lm
 bench_scale_LDFLAGS = $(BENCH_LINK)
 bench_scale_LDADD = libmpool.la -lm
 bench_soak_LDFLAGS = $(BENCH_LINK)

@@ -143,6 +143,42 @@ def mpi() -> None:
 
 
 @section
+def layers() -> None:
+    heading("Layers against a plain pool", "Size", "Plain, ns", "A wrapper that lets hits pass (≤ 1.3×)",
+            "One that sees them", "A first tier with room", "A full one (≤ 4×)")
+    for label in ("64 B", "1 MiB"):
+        ns = race({"": Job([program("layers"), str(SIZES[label])])})[""]
+        ratio = {name: value / ns["plain"] for name, value in ns.items()}
+        row(label, ns["plain"], at_most(ratio["bypassed"], 1.3), f"{ratio['wrapped']:.2f}×",
+            f"{ratio['roomy']:.2f}×", at_most(ratio["full"], 4))
+
+
+@section
+def baseline() -> None:
+    """The host and MPI cells against another build of mpool, such as the last release's."""
+    other = os.environ.get("BENCH_BASELINE")
+    if not other:
+        return skip("Baseline", "set BENCH_BASELINE to another build's folder")
+    heading("Against the baseline, ns", "Cell", "This build", "Baseline", "Ratio")
+    ratios = []
+    for label, cell in cells(PATTERNS):
+        ours, theirs = (best["ns"] for best in race({
+            folder: host_job("mpool", "", cell, f"{folder}/.libs/libmpool.so.0")
+            for folder in (os.getcwd(), other)}).values())
+        ratios.append(ours / theirs)
+        row(label, ours, theirs, f"{ratios[-1]:.2f}×")
+    row("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}×")
+    if os.path.exists(program("mpi_alloc")):
+        sizes = [str(size) for size in SIZES.values() if size]
+        launch = [os.environ.get("MPIEXEC", "mpiexec"), "-n", "1"]
+        now, then = race({folder: Job([*launch, f"{folder}/mpool_run", program("mpi_alloc"), *sizes], MPI_ENV)
+                          for folder in (os.getcwd(), other)}).values()
+        for size in sizes:
+            row(f"MPI_Alloc_mem {size}", now[size], then[size], f"{now[size] / then[size]:.2f}×")
+    return None
+
+
+@section
 def footprint() -> None:
     heading("Start-up and reserve (target: ≤ 1.25× the peak in use)", "Hints", "Start-up, µs",
             "Peak reserve", "Reserve when empty, MiB", "Resident when full, MiB", "After trim, MiB")

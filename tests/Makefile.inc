@@ -12,6 +12,7 @@ SHELL_TESTS = tests/tools/tools.sh tests/base/plugins.sh tests/bridge_mpi/mpi.sh
     tests/layer/debugging.sh tests/bridge_ompi/ompi.sh tests/bridge_mpi/other_mpis.sh tests/base/lifetimes.sh
 UNIT_TESTS =
 TESTS = $(UNIT_TESTS) $(SHELL_TESTS)
+EXTRA_DIST += tests/base/loader.c
 EXTRA_DIST += $(SHELL_TESTS) tests/install.sh tests/support/tap.sh tests/vm/init.sh tests/vm/prepare.sh \
     tests/vm/run.sh tests/vm/tap.sh tests/stored tests/bridge_mpi/memory.F90 tests/fuzz \
     tests/base/unloading tests/bridge_mpi/overflow.c
@@ -35,6 +36,10 @@ tests_libsupport_la_LIBADD = $(CHECK_LIBS)
 UNIT_TESTS += tests/base/conformance tests/shadow/shadow tests/param/params tests/base/selection tests/pool/pools tests/heap/heap \
     tests/pages/placement tests/mpool_memkind/pmem tests/rcache/rcache tests/reach/attachments tests/monitor/fake tests/heap/stress tests/pool/limits \
     tests/pool/misuse tests/pool/reentry tests/base/first_and_last tests/faults/suite
+UNIT_TESTS += tests/util/metadata tests/heap/without_malloc tests/layer/tiers tests/base/wrapping \
+    tests/base/foreign_code
+tests_util_metadata_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/src
+tests_util_metadata_LDFLAGS = $(AM_LDFLAGS) -static
 tests_faults_suite_SOURCES = tests/faults/scenarios.c tests/faults/inject.c tests/faults/inject.h
 tests_faults_suite_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS) $(HWLOC_CPPFLAGS) $(UCX_CPPFLAGS)
 tests_faults_suite_LDADD = $(LDADD)
@@ -64,6 +69,8 @@ if HAVE_VERBS
 check_PROGRAMS += tests/vm/rdma
 tests_vm_rdma_LDADD = examples/libverbs_registrar.la $(LDADD)
 endif
+else
+SHELL_TESTS += tests/support/without_check.sh
 endif
 
 if HAVE_CUDA

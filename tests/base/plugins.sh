@@ -11,6 +11,17 @@ example=$top_srcdir/examples/component/mpool_shm.c
 
 the_example_serves_a_program() {
     build_plugin "$example" -o mpool_shm.so
+    serves_a_program
+}
+
+the_first_releases_example_still_does() {
+    "$CC" -shared -fPIC -I"$top_srcdir/abi/0.1" "$top_srcdir/abi/0.1/mpool_shm.c" -o mpool_shm.so
+    serves_a_program
+    exits 0 env MPOOL_MCA_mpool_base_default_hints=locked=no,size=4K,fallback=yes "$top_builddir/examples/hello"
+    says 'going on in plain DRAM'
+}
+
+serves_a_program() {
     export MPOOL_MCA_mpool_base_component_path=$PWD MPOOL_MCA_mpool_shm_label=mine
     exits 0 mpool_info --all --parsable --hints locked=no
     says '^mca:mpool:shm:query:selected:true$'
@@ -33,6 +44,7 @@ strays_are_refused_with_a_reason() {
     says 'absent: No such file'
 }
 
-for test in the_example_serves_a_program strays_are_refused_with_a_reason; do
+for test in the_example_serves_a_program the_first_releases_example_still_does \
+    strays_are_refused_with_a_reason; do
     check "$test" "$test"
 done

@@ -118,4 +118,5 @@ done
 check "beside Open MPI's own UCX" beside_the_patcher after
 MPOOL_MCA_mpool=system check "OpenCoarrays on system" coarrays system
 MPOOL_MCA_mpool=memkind check "OpenCoarrays on memkind" coarrays memkind
+MPOOL_MCA_mpool=hwloc check "OpenCoarrays on hwloc" coarrays hwloc
 check "OpenCoarrays on type=hbw" coarrays memkind --hints type=hbw

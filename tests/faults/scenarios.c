@@ -347,7 +347,9 @@ TEST_EACH(without_a_leak, COUNT_OF(scenarios), label)
     OK(mpool_init());
     for (int i = 0; i < COUNT_OF(pools); i++) {
         OK(mpool_create("mpool=system", NULL, &pools[i]));
-        OK(mpool_on_release(pools[i], hear, NULL));
+        /* A handle keeps its entries for observers: an audit, a callback and an attachment. */
+        for (int entry = 0; entry < 3; entry++)
+            OK(mpool_on_release(pools[i], hear, NULL));
     }
     OK(mpool_finalize());
     run_once(_i, 0, false);

@@ -1,6 +1,8 @@
 /* Stream order. A block that is reused too early shows as an old write landing on a new one. */
 #include "common.h"
 
+#include <mpool/heap.h>
+
 #define BLOCK (4 * MIB)
 
 static mpool_t *pool;
@@ -255,4 +257,41 @@ IN_A_FULL_POOL(a_block_that_another_thread_is_collecting_is_no_shortage)
     pool = start(full_pools[_i]);
     run_threads(2, alloc_plainly_and_free_on_a_stream);
     finish(pool);
+}
+
+TEST(managed_memory_takes_a_full_devices_overflow_on_streams_too)
+{
+    capture_stderr();
+    pool = start("type=cuda:device,size=4M,fallback=cuda:managed");
+    CUstream stream = new_stream();
+    void *first = mpool_gpu_alloc(pool, 4 * MIB, 0, 0, stream);
+    REQUIRE(first && stats_of(pool).fallback == 0);
+    void *second = mpool_gpu_alloc(pool, 4 * MIB, 0, MPOOL_ALLOC_ZERO, stream);
+    REQUIRE(second && stats_of(pool).fallback >= 4 * MIB);
+    REQUIRE(!(mpool_capabilities(pool) & MPOOL_CAN_CPU_ACCESS));
+    EQUAL(byte_at(second), 0);
+    OK(mpool_gpu_free(NULL, second, stream));
+    OK(mpool_gpu_free(NULL, first, stream));
+    REQUIRE(mpool_gpu_alloc(pool, 4 * MIB, 0, 0, stream) == first);
+    fill(first, 7, 4 * MIB, stream);
+    EQUAL(byte_at(first), 7);
+    void *moved = mpool_realloc(pool, first, 6 * MIB);
+    REQUIRE(moved && byte_at(moved) == 7);
+    CONTAINS(captured_stderr(), "going on in cuda:managed");
+    finish(pool);
+}
+
+TEST(a_devices_source_opens_and_closes_without_a_pool)
+{
+    finish(start("type=cuda:device"));
+    mpool_source_t source = {.struct_size = sizeof source};
+    OK(mpool_source_open("type=cuda:device", &source));
+    mpool_segment_t segment = {sizeof segment, .size = source.granularity,
+                               .align = source.granularity};
+    OK(source.map(source.arg, &segment));
+    OK(source.zero(source.arg, segment.base, segment.size));
+    EQUAL(byte_at(segment.base), 0);
+    source.unmap(source.arg, &segment);
+    source.close(source.arg);
+    REQUIRE(!cuda_double || (cuda_double->violations == 0 && cuda_double->used == 0));
 }
