@@ -1,5 +1,5 @@
 # `make bench` runs everything; `make bench ONLY="host mpi"` runs some sections.
-BENCHMARKS = bench/range_shadow bench/host bench/footprint bench/scale bench/soak bench/layers
+BENCHMARKS = bench/range_shadow bench/host bench/habits bench/footprint bench/scale bench/soak bench/layers
 BENCH_CFLAGS = $(AM_CFLAGS) -fno-plt
 BENCH_LINK = $(AM_LDFLAGS) -no-install
 
@@ -12,6 +12,10 @@ bench_host_SOURCES = bench/host.c bench/pair.h bench/contenders.h
 bench_host_CFLAGS = $(BENCH_CFLAGS)
 bench_host_LDFLAGS = $(BENCH_LINK)
 bench_host_LDADD = libmpool.la -lm -ldl
+
+bench_habits_CFLAGS = $(BENCH_CFLAGS)
+bench_habits_LDFLAGS = $(BENCH_LINK)
+bench_habits_LDADD = libmpool.la -lm -ldl
 
 bench_footprint_SOURCES = bench/footprint.c
 bench_footprint_LDFLAGS = $(BENCH_LINK)
@@ -79,7 +83,7 @@ bench_mpi_alloc_LDADD = $(MPI_LIBS) -lm
 endif
 
 EXTRA_PROGRAMS += $(BENCHMARKS)
-EXTRA_DIST += bench/run.py bench/harness.py bench/allocation.py bench/registration.py \
+EXTRA_DIST += bench/run.py bench/harness.py bench/allocation.py bench/heap.py bench/registration.py \
     bench/devices.py bench/symmetric.py bench/tracing.py bench/endurance.py
 
 .PHONY: bench benchmarks

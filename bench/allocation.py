@@ -1,41 +1,14 @@
-"""The shadow allocator, the heap and the MPI bridge, beside their peers."""
+"""The shadow allocator, the kinds of memory, the layers and the MPI bridge."""
 
 import ctypes.util
 import os
 import statistics
-from collections.abc import Iterator
 
-from harness import (Job, at_least, at_most, heading, program, race, row, section, skip, verdict)
+from harness import (Job, at_least, at_most, heading, program, race, row, section, skip, times, verdict)
+from heap import PATTERNS, SIZES, cells, host_job
 
-SIZES = {"64 B": 64, "4 KiB": 4 << 10, "64 KiB": 64 << 10, "1 MiB": 1 << 20, "16 MiB": 16 << 20,
-         "mix": 0}
-PATTERNS = [("churn", 1), ("churn", 2), ("batch", 1), ("handoff", 2)]
 MPI_ENV = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
            "OMPI_MCA_btl": "self,vader", "OMPI_MCA_oob_tcp_if_include": "lo", "UCX_TLS": "self,sm"}
-Cell = tuple[str, int, int]
-
-
-def cells(patterns: list[tuple[str, int]]) -> Iterator[tuple[str, Cell]]:
-    for pattern, threads in patterns:
-        for label, size in SIZES.items():
-            suffix = ", 2 threads" if threads == 2 and pattern != "handoff" else ""
-            yield f"{pattern} {label}{suffix}", (pattern, size, threads)
-
-
-def host_job(contender: str, argument: str, cell: Cell, library: str = "", live: int = 1000) -> Job:
-    env = {"LD_PRELOAD": library, "MEMKIND_HBW_NODES": "0", "MEMKIND_DAX_KMEM_NODES": "0"}
-    return Job([program("host"), contender, argument, *map(str, cell), str(live)], env)
-
-
-def host_peers() -> dict[str, str]:
-    umf = os.path.join(os.environ.get("PEERS", ""), "lib", "libumf.so.1")
-    found = {"tcmalloc": ctypes.util.find_library("tcmalloc_minimal"),
-             "mimalloc": ctypes.util.find_library("mimalloc"),
-             "jemalloc": ctypes.util.find_library("jemalloc"),
-             "umf": umf if os.path.exists(umf) else ctypes.util.find_library("umf")}
-    for name in (name for name, library in found.items() if not library):
-        print(f"\nMissing peer: {name}; scripts/bench installs it.")
-    return {name: library for name, library in found.items() if library}
 
 
 @section
@@ -43,9 +16,9 @@ def shadow() -> None:
     if not os.path.exists(program("range_vma")):
         return skip("Shadow allocator", "VMA is missing; scripts/bench installs it")
     heading("Shadow allocator", "Range workload", "mpool", "VMA", "Ratio", "Target")
-    for live, target in ((100, 0.65), (10_000, 0.65), (1_000_000, 0.9)):
-        best = race({name: Job([program(f"range_{name}"), str(live)]) for name in ("shadow", "vma")})
-        ours, theirs = best["shadow"], best["vma"]
+    for live, target in ((100, 0.65), (10_000, 0.65), (1_000_000, 0.55)):
+        got = race({name: Job([program(f"range_{name}"), str(live)]) for name in ("shadow", "vma")})
+        ours, theirs = got["shadow"], got["vma"]
         row(f"{live:,} live, ns", ours["ns"], theirs["ns"],
             at_most(ours["ns"] / theirs["ns"], target), f"≤ {target}×")
     row("Metadata at 1M, bytes a block", verdict(f"{ours['metadata']:.0f}", ours["metadata"] <= 96),
@@ -54,36 +27,6 @@ def shadow() -> None:
             for name in ("shadow", "vma")]
     row("Utilisation", verdict(f"{used[0]:.1f}%", used[0] >= 96.7), f"{used[1]:.1f}%", "", "≥ 96.7%")
     return None
-
-
-def against_peers(title: str, patterns: list[tuple[str, int]], target: float) -> list[float]:
-    peers = host_peers()
-    if not peers:
-        skip(title, "no peer is installed")
-        return []
-    heading(title, "Cell", "mpool", *peers, "To the fastest")
-    ratios = []
-    for label, cell in cells(patterns):
-        jobs = {name: host_job(name, "", cell, library) for name, library in peers.items()}
-        ours, *theirs = (best["ns"] for best in
-                         race({"mpool": host_job("mpool", "", cell), **jobs}).values())
-        ratios.append(ours / min(theirs))
-        row(label, ours, *theirs, at_most(ratios[-1], target))
-    return ratios
-
-
-@section
-def host() -> None:
-    ratios = against_peers("Host memory, ns (target: no cell above 1.25×)", PATTERNS, 1.25)
-    if ratios:
-        print(f"\nGeometric mean: {at_most(statistics.geometric_mean(ratios), 0.8)}, target ≤ 0.8×. "
-              f"Behind the fastest peer: {sum(ratio > 1 for ratio in ratios)} of {len(ratios)} cells, aim 0.")
-
-
-@section
-def latency() -> None:
-    against_peers("The 99.9th percentile of a free and an allocation, ns, with two clock readings",
-                  [("latency", 1), ("latency", 2)], 1)
 
 
 @section
@@ -96,9 +39,9 @@ def memkind() -> None:
     for label, cell in cells(PATTERNS):
         figures: list[str | float] = []
         for kind in ("regular", "hbw"):
-            best = race({"ours": host_job("mpool", f"kind={kind}", cell),
+            got = race({"ours": host_job("mpool", f"kind={kind}", cell),
                          "theirs": host_job("memkind", f"MEMKIND_{kind.upper()}", cell, library)})
-            ours, theirs = best["ours"]["ns"], best["theirs"]["ns"]
+            ours, theirs = got["ours"]["ns"], got["theirs"]["ns"]
             figures += [ours, theirs, at_least(theirs / ours, 2.5)]
         row(label, *figures)
     return None
@@ -119,7 +62,7 @@ def kinds() -> None:
         live = min(1000, (256 << 20) // max(cell[1], 1))
         jobs = {hints: host_job("mpool", hints, cell, live=live) for hints in ["", *others]}
         jobs["theirs"] = host_job("memkind", folder, cell, library, live)
-        system, *ours, theirs = (best["ns"] for best in race(jobs).values())
+        system, *ours, theirs = (got["ns"] for got in race(jobs).values())
         row(label, system, *(at_most(ns / system, 1.25) for ns in ours),
             at_least(theirs / ours[-1], 2.5))
     return None
@@ -132,12 +75,12 @@ def mpi() -> None:
     sizes = {label: str(size) for label, size in SIZES.items() if size}
     launch = [os.environ.get("MPIEXEC", "mpiexec"), "-n", "1"]
     command = [program("mpi_alloc"), *sizes.values()]
-    best = race({"ours": Job([*launch, "./mpool_run", *command], MPI_ENV),
+    got = race({"ours": Job([*launch, "./mpool_run", *command], MPI_ENV),
                  "theirs": Job([*launch, *command], MPI_ENV)})
     heading("MPI_Alloc_mem + MPI_Free_mem, ns (target: ≥ 8× faster)", "Size", "Bridge",
             "MPI's own", "Lead")
     for label, size in sizes.items():
-        ours, theirs = best["ours"][size], best["theirs"][size]
+        ours, theirs = got["ours"][size], got["theirs"][size]
         row(label, ours, theirs, at_least(theirs / ours, 8))
     return None
 
@@ -149,8 +92,8 @@ def layers() -> None:
     for label in ("64 B", "1 MiB"):
         ns = race({"": Job([program("layers"), str(SIZES[label])])})[""]
         ratio = {name: value / ns["plain"] for name, value in ns.items()}
-        row(label, ns["plain"], at_most(ratio["bypassed"], 1.3), f"{ratio['wrapped']:.2f}×",
-            f"{ratio['roomy']:.2f}×", at_most(ratio["full"], 4))
+        row(label, ns["plain"], at_most(ratio["bypassed"], 1.3), times(ratio["wrapped"]),
+            times(ratio["roomy"]), at_most(ratio["full"], 4))
 
 
 @section
@@ -162,11 +105,11 @@ def baseline() -> None:
     heading("Against the baseline, ns", "Cell", "This build", "Baseline", "Ratio")
     ratios = []
     for label, cell in cells(PATTERNS):
-        ours, theirs = (best["ns"] for best in race({
+        ours, theirs = (got["ns"] for got in race({
             folder: host_job("mpool", "", cell, f"{folder}/.libs/libmpool.so.0")
             for folder in (os.getcwd(), other)}).values())
         ratios.append(ours / theirs)
-        row(label, ours, theirs, f"{ratios[-1]:.2f}×")
+        row(label, ours, theirs, times(ratios[-1]))
     row("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.2f}×")
     if os.path.exists(program("mpi_alloc")):
         sizes = [str(size) for size in SIZES.values() if size]
@@ -174,7 +117,7 @@ def baseline() -> None:
         now, then = race({folder: Job([*launch, f"{folder}/mpool_run", program("mpi_alloc"), *sizes], MPI_ENV)
                           for folder in (os.getcwd(), other)}).values()
         for size in sizes:
-            row(f"MPI_Alloc_mem {size}", now[size], then[size], f"{now[size] / then[size]:.2f}×")
+            row(f"MPI_Alloc_mem {size}", now[size], then[size], times(now[size] / then[size]))
     return None
 
 

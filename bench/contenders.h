@@ -13,7 +13,7 @@
 #define ALIGN 64
 #define JEMALLOC_ALIGN_64 6 /* MALLOCX_LG_ALIGN(6) */
 
-#define CONTENDERS(X) X(mpool) X(tcmalloc) X(mimalloc) X(jemalloc) X(umf) X(memkind)
+#define CONTENDERS(X) X(mpool) X(glibc) X(tcmalloc) X(mimalloc) X(jemalloc) X(umf) X(memkind)
 
 #define ENUMERATE(name) USE_##name,
 typedef enum {
@@ -56,10 +56,14 @@ static void open_memkind(const char *kind)
         handle = *(void **)symbol(kind);
 }
 
-static void open_contender(contender_t contender, const char *argument)
+#define NAME_OF(name) #name,
+
+static contender_t open_contender(const char *name, const char *argument)
 {
+    contender_t contender = index_of(name, (const char *[]){CONTENDERS(NAME_OF) NULL});
     static const char *const functions[][2] = {
         [USE_mpool] = {"mpool_alloc", "mpool_free"},
+        [USE_glibc] = {"memalign", "free"},
         [USE_tcmalloc] = {"tc_memalign", "tc_free"},
         [USE_mimalloc] = {"mi_malloc_aligned", "mi_free"},
         [USE_jemalloc] = {"mallocx", "free"},
@@ -75,6 +79,7 @@ static void open_contender(contender_t contender, const char *argument)
     if (contender == USE_memkind)
         open_memkind(argument);
     require(handle || (contender != USE_umf && contender != USE_memkind), "making the pool");
+    return contender;
 }
 
 ALWAYS_INLINE void *contender_alloc(contender_t contender, size_t size)
@@ -83,7 +88,7 @@ ALWAYS_INLINE void *contender_alloc(contender_t contender, size_t size)
     if (contender == USE_mpool)
         block =
             CALL(alloc_function, void *, void *, size_t, size_t, unsigned)(handle, size, ALIGN, 0);
-    else if (contender == USE_tcmalloc)
+    else if (contender == USE_tcmalloc || contender == USE_glibc)
         block = CALL(alloc_function, void *, size_t, size_t)(ALIGN, size);
     else if (contender == USE_mimalloc)
         block = CALL(alloc_function, void *, size_t, size_t)(size, ALIGN);

@@ -65,7 +65,7 @@ static void time_way(const char *name, const char *hints, way_t way)
 {
     open_pool(hints);
     churn(&way, 10000);
-    printf("%s %.1f\n", name, best_ns(churn, &way, way == DRIVER ? 1000 : STREAM));
+    printf("%s %.1f\n", name, median_ns(churn, &way, way == DRIVER ? 1000 : STREAM));
     for (int i = 0; i < LIVE; i++)
         replace(way, &live[i], 0);
     mpool_destroy(pool, 0);

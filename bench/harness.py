@@ -1,14 +1,31 @@
 """Runs benchmark programs side by side, and prints Markdown tables."""
 
 import os
+import statistics
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Callable
 
 Figures = dict[str, float]
-ROUNDS = int(os.environ.get("BENCH_ROUNDS", "3"))
+ROUNDS = int(os.environ.get("BENCH_ROUNDS", "5"))
 BINARIES = os.path.abspath("bench")
+
+
+class Sample(float):
+    """The median of a figure's turns. Dividing two pairs their turns, so shared noise cancels."""
+
+    turns: Sequence[float]
+
+    def __new__(cls, turns: Sequence[float]) -> "Sample":
+        sample = super().__new__(cls, statistics.median(turns))
+        sample.turns = turns
+        return sample
+
+    def __truediv__(self, other: float) -> float:
+        if not isinstance(other, Sample):
+            return float(self) / other
+        return Sample([ours / theirs for ours, theirs in zip(self.turns, other.turns)])
 
 
 @dataclass
@@ -29,13 +46,10 @@ def program(name: str) -> str:
 
 
 def race(jobs: Mapping[str, Job]) -> dict[str, Figures]:
-    """Takes turns, so that a noisy moment hits no one job, and keeps each one's lowest figures."""
-    best: dict[str, Figures] = {name: {} for name in jobs}
-    for _ in range(ROUNDS):
-        for name, job in jobs.items():
-            for key, value in job.run().items():
-                best[name][key] = min(value, best[name].get(key, value))
-    return best
+    """Takes turns, so that a noisy moment hits no one job. Each figure is a Sample."""
+    turns = [{name: job.run() for name, job in jobs.items()} for _ in range(ROUNDS)]
+    return {name: {key: Sample([turn[name][key] for turn in turns]) for key in turns[0][name]}
+            for name in jobs}
 
 
 def heading(title: str, *columns: str) -> None:
@@ -54,15 +68,23 @@ def row(*cells: str | float) -> None:
 
 
 def verdict(text: str, met: bool) -> str:
-    return text if met else f"**{text} (missed)**"
+    return text if met else f"**{text}, missed**"
+
+
+def times(ratio: float) -> str:
+    """A ratio and, if it has turns, the least and the most of them."""
+    digits = 2 if ratio < 10 else 0
+    if not isinstance(ratio, Sample):
+        return f"{ratio:.{digits}f}×"
+    return f"{ratio:.{digits}f}× ({min(ratio.turns):.{digits}f}–{max(ratio.turns):.{digits}f})"
 
 
 def at_most(ratio: float, target: float) -> str:
-    return verdict(f"{ratio:.2f}×", ratio <= target)
+    return verdict(times(ratio), round(ratio, 2) <= target)
 
 
 def at_least(ratio: float, target: float) -> str:
-    return verdict(f"{ratio:.1f}×", ratio >= target)
+    return verdict(times(ratio), round(ratio, 2) >= target)
 
 
 def skip(title: str, reason: str) -> None:

@@ -42,7 +42,7 @@ static void measure(const char *name, const char *hints, size_t fill)
     require(mpool_create(hints, NULL, &pool) == MPOOL_OK &&
                 (!fill || mpool_alloc(pool, fill, 0, 0)),
             hints);
-    printf("%s %.2f\n", name, best_ns(cycle, pool, 1 << 20));
+    printf("%s %.2f\n", name, median_ns(cycle, pool, 1 << 20));
 }
 
 int main(int argc, char **argv)

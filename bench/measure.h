@@ -70,17 +70,40 @@ static inline double process_bytes(const char *label)
     return kib * 1024;
 }
 
-/* The best of the batches, in ns for each of `steps`; the first batch only warms up. */
-static inline double best_ns(void (*run)(void *arg, size_t steps), void *arg, size_t steps)
+static inline int compare_floats(const void *a, const void *b)
 {
-    double best = INFINITY;
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+/* The median of the batches, in ns for each of `steps`, after one that only warms up. */
+static inline double median_ns(void (*run)(void *arg, size_t steps), void *arg, size_t steps)
+{
+    float times[BATCHES];
     run(arg, steps);
     for (int batch = 0; batch < BATCHES; batch++) {
         double start = now_ns();
         run(arg, steps);
-        best = fmin(best, (now_ns() - start) / (double)steps);
+        times[batch] = (float)((now_ns() - start) / (double)steps);
     }
-    return best;
+    qsort(times, BATCHES, sizeof *times, compare_floats);
+    return times[BATCHES / 2];
+}
+
+/* One store in each page from `from` to `to`, which is what makes a page cost time and memory. */
+ALWAYS_INLINE void write_pages(void *block, size_t from, size_t to)
+{
+    for (size_t at = from; at < to; at += 4096)
+        ((volatile char *)block)[at] = 1;
+    ((volatile char *)block)[to - 1] = 1;
+}
+
+static inline int index_of(const char *name, const char *const *names)
+{
+    int index = 0;
+    while (names[index] && strcmp(names[index], name) != 0)
+        index++;
+    require(names[index] != NULL, name);
+    return index;
 }
 
 #endif

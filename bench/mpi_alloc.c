@@ -27,7 +27,7 @@ int main(int argc, char **argv)
         MPI_Aint size = strtol(argv[argument], NULL, 10);
         for (size_t i = 0; i < LIVE; i++)
             MPI_Alloc_mem(size, MPI_INFO_NULL, &live[i]);
-        printf("%s %.2f\n", argv[argument], best_ns(churn, &size, STREAM));
+        printf("%s %.2f\n", argv[argument], median_ns(churn, &size, STREAM));
         for (size_t i = 0; i < LIVE; i++)
             MPI_Free_mem(live[i]);
     }

@@ -47,7 +47,7 @@ static void measure_time(uint32_t live)
     for (uint32_t i = 0; i < live; i++)
         require(range_alloc(run.range, log_uniform(&seed, 1, 4096), &handles[i]), "filling");
     run_steps(&run, warm_up);
-    printf("ns %.2f\n", best_ns(run_steps, &run, RANGE_BATCH));
+    printf("ns %.2f\n", median_ns(run_steps, &run, RANGE_BATCH));
     printf("metadata %.1f\n", (process_bytes("RssAnon:") - resident) / live);
     range_close(run.range);
     free(stream);

@@ -98,6 +98,6 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < 2 * STREAM; i++)
         streams[i % 2][i / 2] = pages[next_random(&seed) % regions];
     start_threads((int)strtol(argv[3], NULL, 10), run);
-    printf("ns %.2f\n", best_ns(run_all, NULL, STREAM / 2));
+    printf("ns %.2f\n", median_ns(run_all, NULL, STREAM / 2));
     return 0;
 }

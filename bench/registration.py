@@ -20,13 +20,13 @@ def rcache() -> None:
                     "theirs": cache_job("ucs", regions, threads)}
             if threads == 1:
                 jobs["key"] = cache_job("key", regions)
-            best = race(jobs)
-            theirs = best["theirs"]["ns"]
-            row(f"{regions:,} regions, {threads} thread{'s' * (threads - 1)}", best["ours"]["ns"],
-                theirs, at_most(best["ours"]["ns"] / theirs, target), f"≤ {target}×")
-            if "key" in best:
-                row(f"Registered pool's key, {regions:,} blocks", best["key"]["ns"], theirs,
-                    at_most(best["key"]["ns"] / theirs, 0.3), "≤ 0.3×")
+            got = race(jobs)
+            theirs = got["theirs"]["ns"]
+            row(f"{regions:,} regions, {threads} thread{'s' * (threads - 1)}", got["ours"]["ns"],
+                theirs, at_most(got["ours"]["ns"] / theirs, target), f"≤ {target}×")
+            if "key" in got:
+                row(f"Registered pool's key, {regions:,} blocks", got["key"]["ns"], theirs,
+                    at_most(got["key"]["ns"] / theirs, 0.3), "≤ 0.3×")
 
     heading("Monitors, ns", "Monitor", "Hit", "Miss", "Unwatched munmap", "Watched munmap")
     monitors = ("manual", "ucm", "userfaultfd")

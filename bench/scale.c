@@ -70,7 +70,7 @@ static double miss_ns(double bytes)
         lines[8 * line] = lines[8 * before];
         lines[8 * before] = line;
     }
-    double ns = best_ns(chase, lines, STEPS);
+    double ns = median_ns(chase, lines, STEPS);
     free(lines);
     return ns;
 }
@@ -96,7 +96,7 @@ int main(int argc, char **argv)
     printf("make %.1f\n", (now_ns() - start) / (double)count);
     require(mpool_last_status() == MPOOL_OK, mpool_last_error());
     double metadata = process_bytes("RssAnon:") - resident;
-    printf("bytes %.1f\nuse %.1f\n", metadata / (double)count, best_ns(run, NULL, STEPS));
+    printf("bytes %.1f\nuse %.1f\n", metadata / (double)count, median_ns(run, NULL, STEPS));
     printf("miss %.1f\n", miss_ns(metadata));
     return 0;
 }

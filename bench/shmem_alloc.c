@@ -27,7 +27,7 @@ int main(int argc, char **argv)
     shmem_init();
     for (size_t i = 0; i < live; i++)
         blocks[i] = shmem_malloc(16 * log_uniform(&seed, 1, 256));
-    double ns = best_ns(churn, NULL, 2000);
+    double ns = median_ns(churn, NULL, 2000);
     if (shmem_my_pe() == 0)
         printf("ns %.0f\n", ns);
     shmem_finalize();

@@ -70,8 +70,8 @@ static void compare(const char *name, void (*run)(void *, size_t), const char *o
     double best = INFINITY;
     double other_best = INFINITY;
     for (int round = 0; round < 8; round++) {
-        best = fmin(best, best_ns(run, NULL, count));
-        other_best = fmin(other_best, best_ns(other, NULL, count));
+        best = fmin(best, median_ns(run, NULL, count));
+        other_best = fmin(other_best, median_ns(other, NULL, count));
     }
     say(name, label, best);
     say(other_name, label, other_best);

@@ -24,7 +24,7 @@ def symheap() -> None:
         row("The same with MPI barriers", whole, budget, "2 barriers + 2 × shadow",
             at_most(whole / budget, 1), "≤ 1×")
         command = [program("shmem_alloc"), str(live)]
-        ours, theirs = (best["ns"] for best in
+        ours, theirs = (turn["ns"] for turn in
                         race({"ours": Job([*oshrun, "./mpool_run", *command], ENV),
                               "theirs": Job([*oshrun, *command], ENV)}).values())
         row(f"shmem_malloc + shmem_free, {live:,} live", ours, theirs, "Open MPI's own",

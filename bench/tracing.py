@@ -5,8 +5,8 @@ import subprocess
 import tempfile
 import time
 
-from allocation import SIZES, host_job
 from harness import Job, heading, race, row, section, verdict
+from heap import SIZES, host_job
 
 RECORDS = 10_000_000
 
@@ -23,7 +23,7 @@ def trace() -> None:
         path = os.path.join(folder, "trace")
         for label in ("64 B", "64 KiB", "mix"):
             job = host_job("mpool", "", ("churn", SIZES[label], 1))
-            off, on = (best["ns"] for best in race({"off": job, "on": with_trace(job, path)}).values())
+            off, on = (got["ns"] for got in race({"off": job, "on": with_trace(job, path)}).values())
             row(f"churn {label}", off, on, verdict(f"{(on - off) / 2:.0f}", on - off <= 100))
 
         with_trace(Job(["tests/layer/workload", "churn", str(RECORDS // 2)]), path).run()

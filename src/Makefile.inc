@@ -41,6 +41,9 @@ libmpool_la_SOURCES += src/heap/alloc.c src/heap/alloc.h src/heap/cache.c src/he
     src/heap/page_map.h src/heap/range.c src/heap/records.c src/heap/records.h \
     src/heap/retention.c src/heap/retention.h src/heap/segment.c src/heap/segment.h \
     src/heap/size_class.h src/heap/span.h src/heap/threads.c src/heap/threads.h
+libmpool_la_SOURCES += src/heap/decay.c src/heap/decay.h src/heap/growth.c src/heap/growth.h \
+    src/heap/headroom.c src/heap/headroom.h src/heap/remap.c src/heap/remap.h src/heap/runs.c \
+    src/heap/runs.h
 libmpool_la_SOURCES += src/pages/locate.c src/pages/machine.c src/pages/machine.h src/pages/numa.c \
     src/pages/numa.h src/pages/pages.c src/pages/pages.h src/pages/place.c src/pages/place.h
 libmpool_la_SOURCES += src/layer/adapter.c src/layer/adapter.h src/layer/audit/audit.c \

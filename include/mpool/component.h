@@ -31,8 +31,8 @@ typedef struct mpool_source mpool_source_t;
  * slot at any time. A NULL slot is "not supported". mpool has dealt with NULL pointers and size 0
  * already, and `align` is a power of two.
  */
-struct mpool_module {
-    size_t struct_size;    /**< sizeof(mpool_module_t) */
+struct mpool_module {   /* NOLINT(clang-analyzer-optin.performance.Padding): it grows at the end */
+    size_t struct_size; /**< sizeof(mpool_module_t) */
     unsigned capabilities; /**< MPOOL_CAN_*; mpool sets MPOOL_CAN_ALLOC from `alloc`. */
     size_t default_align;  /**< What alignment 0 means; 0 for 16. */
 
@@ -64,6 +64,8 @@ struct mpool_module {
      * has it keeps no data of its own in the memory that it claims.
      */
     mpool_status_t (*resize)(mpool_module_t *module, void *block, size_t size, bool *resized);
+    /** Starts the peaks of `stats` again from the present figures. */
+    mpool_status_t (*reset_peak)(mpool_module_t *module);
 
     /**
      * `alloc` and `free` in the order of a device's stream. Only the component's own entry points

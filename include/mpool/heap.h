@@ -26,6 +26,7 @@ typedef struct {
 #define MPOOL_SOURCE_ZEROED 0x1U /**< A new segment reads as zeros. */
 #define MPOOL_SOURCE_ALIGNS 0x2U /**< `map` honours any alignment. */
 #define MPOOL_SOURCE_FRUGAL 0x4U /**< No idle segments and small caches, unless hints differ. */
+#define MPOOL_SOURCE_DISCARD_ZEROES 0x8U /**< What `discard` drops reads as zeros. */
 
 /** Where a heap's memory comes from. Any thread may call it, with no lock held. */
 struct mpool_source {
@@ -39,7 +40,8 @@ struct mpool_source {
     /** Takes a segment. After MPOOL_ERR_NO_MEMORY the heap may ask for a smaller one. */
     mpool_status_t (*map)(void *arg, mpool_segment_t *segment);
     void (*unmap)(void *arg, const mpool_segment_t *segment);
-    /** Optional: drops the contents of part of a segment, which stays usable. */
+    /** Optional: drops the contents of whole granules that have been free a while. They stay
+     * usable. */
     void (*discard)(void *arg, void *base, size_t size);
     /** Optional with MPOOL_CAN_CPU_ACCESS. Without it, moving and zeroing blocks need them. */
     mpool_copy_fn copy;
@@ -55,13 +57,20 @@ struct mpool_source {
     size_t cpu_count;
 
     /**
-     * Optional: gives back whole granules of a segment for good, when memory is short and on a
-     * trim. The heap never uses them again, and `unmap` later gets the segment with its holes.
+     * Optional: gives back whole granules of a segment for good, but keeps their addresses. That is
+     * when memory is short and, without `discard`, in its place. The heap never uses them again,
+     * and `unmap` later gets the segment with its holes.
      */
     void (*punch)(void *arg, const mpool_segment_t *segment, void *base, size_t size);
 
     /** Optional: the bytes that a share, such as size=50%, is of. Without it, shares fail. */
     uint64_t capacity;
+
+    /**
+     * Optional: makes a segment without holes `size` long, keeping its contents without a copy. It
+     * updates `segment->size`, and `base` if the pages move. False leaves the segment as it was.
+     */
+    bool (*remap)(void *arg, mpool_segment_t *segment, size_t size);
 };
 
 /**

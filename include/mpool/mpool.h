@@ -61,7 +61,7 @@ typedef struct {
 typedef struct {
     size_t struct_size;     /**< Set to sizeof(mpool_stats_t) before the call. */
     uint64_t in_use;        /**< In live blocks. */
-    uint64_t peak;          /**< The most in use; may be high by what thread caches held. */
+    uint64_t peak;          /**< The most in use; a little high, by what thread caches held. */
     uint64_t reserved;      /**< Taken from the source. */
     uint64_t peak_reserved; /**< The most ever reserved. */
     uint64_t largest_free;  /**< The largest free run in the reserve, outside caches. */
@@ -161,6 +161,9 @@ MPOOL_API size_t mpool_default_alignment(const mpool_t *pool);
 
 /** Fills in as much of `stats` as its `struct_size` covers. */
 MPOOL_API mpool_status_t mpool_get_stats(mpool_t *pool, mpool_stats_t *stats);
+
+/** Starts `peak`, `peak_reserved` and `peak_fallback` again from what the pool has now. */
+MPOOL_API mpool_status_t mpool_reset_peak(mpool_t *pool);
 
 #ifdef __cplusplus
 }

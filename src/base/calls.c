@@ -12,6 +12,15 @@ mpool_status_t mpool_get_stats(mpool_t *pool, mpool_stats_t *stats)
     return mpool_sized_write(stats, &ours, sizeof ours, "mpool_stats_t");
 }
 
+mpool_status_t mpool_reset_peak(mpool_t *pool)
+{
+    mpool_status_t status = mpool_pool_resolve(&pool, true);
+    if (status != MPOOL_OK)
+        return status;
+    return pool->module->reset_peak ? pool->module->reset_peak(pool->module)
+                                    : MPOOL_FAIL_UNSUPPORTED(pool, "reset_peak");
+}
+
 mpool_status_t mpool_trim(mpool_t *pool)
 {
     MPOOL_DEFER_CANCELLATION;

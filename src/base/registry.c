@@ -76,7 +76,7 @@ static mpool_status_t read_component(mpool_component_t *ours, const mpool_compon
                           "a-z, 0-9 and '_' that is not \"base\"");
     ours->description = ours->description ? ours->description : "";
     /* A copy of this copy is then as old as the original. */
-    ours->struct_size = mpool_min(theirs->struct_size, sizeof *ours);
+    ours->struct_size = theirs ? mpool_min(theirs->struct_size, sizeof *ours) : 0;
     return MPOOL_OK;
 }
 

@@ -38,7 +38,7 @@ typedef struct {
 } mpool_registry_t;
 
 #define MPOOL_ENTRY_EACH(entry, registry)                                                          \
-    for (const mpool_entry_t *entry = (registry)->first; (entry); (entry) = (entry)->next)
+    for (const mpool_entry_t *(entry) = (registry)->first; (entry); (entry) = (entry)->next)
 
 /* A checked copy of a component, in no registry yet. */
 mpool_status_t mpool_entry_new(const mpool_component_t *component, mpool_entry_t **entry);

@@ -49,7 +49,9 @@ static mpool_status_t add_second_tier(mpool_t *pool, const mpool_selection_t *fi
                                .second_name = mpool_fallback_name(first),
                                .on_host = on_host};
     status = mpool_tiers_wrap(&plan, &pool->module);
-    if (status != MPOOL_OK)
+    if (status == MPOOL_OK)
+        mpool_heap_age_together(first->request.heap, second->request.heap);
+    else
         tier->module->finalize(tier->module);
     return status;
 }

@@ -2,6 +2,7 @@
 #ifndef MPOOL_HEAP_ALLOC_H
 #define MPOOL_HEAP_ALLOC_H
 
+#include "heap/span.h"
 #include "pool/request.h"
 #include "util/sized.h"
 
@@ -24,14 +25,21 @@ static inline void mpool_stats_write(mpool_stats_t *theirs, mpool_stats_t ours)
     memcpy(theirs, &ours, ours.struct_size);
 }
 
+/* A flag that only the heap passes to itself: the block replaces one that has outgrown its place.
+ */
+#define MPOOL_ALLOC_GROWING 0x80000000U
+
 mpool_status_t mpool_heap_alloc(mpool_module_t *module, size_t size, size_t align, unsigned flags,
                                 void **block);
+
+/* Frees a live block of this span that is not lent. */
+void mpool_heap_free_slowly(mpool_span_t *span, mpool_block_t block);
 
 /* Words "out of memory" for any module of ours that has `stats`. */
 mpool_status_t mpool_fail_full(mpool_module_t *module, const char *component, size_t size,
                                size_t align, const char *cause);
 
-/* Zeroes a new block, and frees it if that fails. */
-mpool_status_t mpool_zero_or_free(mpool_module_t *module, void *block, size_t size);
+/* Zeroes part of a new block, and frees the block if that fails. */
+mpool_status_t mpool_zero_or_free(mpool_module_t *module, void *block, size_t offset, size_t size);
 
 #endif

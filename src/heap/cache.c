@@ -1,69 +1,98 @@
-/*
- * How much each bin may hold. A bin grows when it overflows, while the cache's budget lasts. All
- * bins shrink by half now and then, so that sizes no longer in use make way.
- */
+/* How much each bin may hold. A bin grows when it overflows, while the cache's budget lasts. */
 #include "heap/cache.h"
 
 #include "heap/depot.h"
 #include "heap/retention.h"
+#include "heap/runs.h"
+#include "util/os.h"
+
+#include <unistd.h>
+
+#define ENTRY ((int32_t)sizeof(mpool_block_t))
+#define FROZEN (1 << 30) /* added to `bottom` */
 
 #define MOST_BLOCKS 2048U
+#define FIRST_BIN_BYTES (32 * MPOOL_KIB) /* and the most that a refill takes from a slab */
 #define REFUSALS_BEFORE_SHRINKING 4096U
 #define REFILLS_PER_CHECK 4096U
-#define TICKS_BEFORE_SHRINKING 16U
 /* Bins larger than this leave an eighth of the budget to the others. */
 #define SMALL_BIN (256 * MPOOL_KIB)
 
-mpool_cache_t mpool_null_cache;
 mpool_thread_t mpool_no_thread;
 MPOOL_THREAD_LOCAL mpool_thread_t *mpool_this_thread = &mpool_no_thread;
+uint8_t mpool_class_table[MPOOL_LARGEST_SMALL / 16];
 
+static mpool_cache_t *cache_of(mpool_list_t *link)
+{
+    return MPOOL_CONTAINER_OF(link, mpool_cache_t, link);
+}
+
+static int32_t bottom_of(const mpool_bin_t *bin)
+{
+    return MPOOL_LOAD(bin->bottom) & ~FROZEN;
+}
+
+/* A pop that is about to fail leaves `top` below `bottom`. */
 static size_t count_of(const mpool_bin_t *bin)
 {
-    return ((uint32_t)(uintptr_t)bin->top - bin->bottom) / sizeof *bin->top;
+    int32_t bytes = mpool_bin_offset(MPOOL_ACQUIRE(bin->top)) - bottom_of(bin);
+    return bytes > 0 ? (size_t)(bytes / ENTRY) : 0;
 }
 
 static size_t capacity_of(const mpool_bin_t *bin)
 {
-    return (bin->limit - bin->bottom) / sizeof *bin->top;
+    return (size_t)(MPOOL_LOAD(bin->limit) / ENTRY);
 }
 
 static mpool_block_t *blocks_of(const mpool_bin_t *bin)
 {
-    return bin->top ? bin->top - count_of(bin) : NULL;
+    return (void *)(bin->entries + bottom_of(bin));
 }
 
 static void set_capacity(mpool_cache_t *cache, size_t size_class, size_t capacity)
 {
     mpool_bin_t *bin = &cache->bins[size_class];
-    MPOOL_ASSERT(count_of(bin) <= capacity && capacity <= MOST_BLOCKS);
-    cache->capacity_bytes += (capacity - capacity_of(bin)) * mpool_class_size(size_class);
-    bin->limit = bin->bottom + (uint32_t)(capacity * sizeof *bin->top);
+    MPOOL_ASSERT(capacity <= bin->length);
+    if (size_class < MPOOL_CLASSES)
+        cache->capacity_bytes += (capacity - capacity_of(bin)) * mpool_class_size(size_class);
+    MPOOL_STORE(bin->limit, (int32_t)capacity * ENTRY);
 }
 
 /* The oldest go, since the newest are the likeliest to be in the CPU's caches. */
-static void keep_newest(mpool_cache_t *cache, size_t size_class, size_t keep)
+static void take_oldest(mpool_cache_t *cache, size_t size_class, size_t count, bool recent)
 {
     mpool_bin_t *bin = &cache->bins[size_class];
-    size_t count = count_of(bin);
-    if (count <= keep)
+    if (count == 0)
         return;
-    mpool_block_t *blocks = blocks_of(bin);
-    mpool_depot_put(cache->arena, size_class, blocks, count - keep);
-    memmove(blocks, bin->top - keep, keep * sizeof *blocks);
-    bin->top = blocks + keep;
+    if (size_class < MPOOL_CLASSES && recent)
+        mpool_depot_put(cache->arena, size_class, blocks_of(bin), count);
+    else
+        mpool_central_give(cache->arena->heap, blocks_of(bin), count, recent);
+    MPOOL_STORE(bin->bottom, MPOOL_LOAD(bin->bottom) + (int32_t)count * ENTRY);
+}
+
+/* Only the owner may move its blocks down to the start. */
+static void compact(mpool_bin_t *bin)
+{
+    int32_t bottom = MPOOL_LOAD(bin->bottom);
+    if (bottom == 0)
+        return;
+    memmove(bin->entries, blocks_of(bin), count_of(bin) * sizeof(mpool_block_t));
+    MPOOL_STORE(bin->top, MPOOL_LOAD(bin->top) - ((uint64_t)bottom << 32));
+    MPOOL_STORE(bin->bottom, 0);
 }
 
 static bool shrink_bins(mpool_cache_t *cache, bool to_nothing)
 {
     mpool_heap_t *heap = cache->arena->heap;
     uint64_t blocks_before = heap->out_blocks;
-    for (size_t size_class = 0; size_class < MPOOL_CLASSES && cache->capacity_bytes; size_class++) {
+    for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
         mpool_bin_t *bin = &cache->bins[size_class];
-        if (capacity_of(bin) == 0)
+        if (!bin->entries)
             continue;
         size_t capacity = to_nothing ? 0 : capacity_of(bin) / 2;
-        keep_newest(cache, size_class, capacity);
+        size_t count = count_of(bin);
+        take_oldest(cache, size_class, count - mpool_min(count, capacity), true);
         set_capacity(cache, size_class, capacity);
     }
     cache->refusals = 0;
@@ -75,69 +104,107 @@ bool mpool_cache_empty(mpool_cache_t *cache)
     return shrink_bins(cache, true);
 }
 
-static void grow_bin(mpool_cache_t *cache, size_t size_class)
+void mpool_cache_age(mpool_cache_t *cache)
+{
+    for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
+        mpool_bin_t *bin = &cache->bins[size_class];
+        uint64_t top = MPOOL_LOAD(bin->top);
+        uint32_t digest = (uint32_t)top + (uint32_t)(top >> 32) * 4099;
+        bool was_used = digest != bin->seen;
+        bin->seen = digest;
+        take_oldest(cache, size_class, count_of(bin) / (was_used ? 2 : 1), was_used);
+        if (!was_used)
+            set_capacity(cache, size_class, 0);
+    }
+}
+
+/* The bin is compact. */
+static void resize_bin(mpool_cache_t *cache, size_t size_class, size_t capacity)
 {
     mpool_bin_t *bin = &cache->bins[size_class];
-    size_t size = mpool_class_size(size_class);
-    size_t old_capacity = capacity_of(bin);
-    uint64_t budget = cache->arena->heap->cache_budget;
-    size_t capacity = size_class < MPOOL_SLAB_CLASSES
-                          ? mpool_max(2 * old_capacity, mpool_slab_bytes(size) / size)
-                          : old_capacity + old_capacity / 4 + 1;
-    capacity = mpool_min(capacity, MOST_BLOCKS);
-    budget -= capacity * size > SMALL_BIN ? budget / 8 : 0;
-    if (cache->capacity_bytes + (capacity - old_capacity) * size > budget) {
-        /* A bin that has its fair share already has no claim on the others. */
-        if (old_capacity * size < budget / 16 && ++cache->refusals == REFUSALS_BEFORE_SHRINKING)
-            shrink_bins(cache, false);
-        return;
+    if (capacity > bin->length) {
+        char *entries = mpool_metadata_grow(bin->entries, count_of(bin) * sizeof(mpool_block_t),
+                                            capacity * sizeof(mpool_block_t));
+        if (!entries)
+            return;
+        bin->entries = entries;
+        bin->length = (uint32_t)capacity;
     }
-    size_t count = count_of(bin);
-    /* One to spare, so that leak checkers see a full bin's `top` point into the array. */
-    mpool_block_t *blocks = mpool_metadata_grow(blocks_of(bin), count * sizeof *blocks,
-                                                (capacity + 1) * sizeof *blocks);
-    if (!blocks)
-        return;
-    *bin = (mpool_bin_t){blocks + count, (uint32_t)(uintptr_t)blocks,
-                         (uint32_t)(uintptr_t)(blocks + old_capacity)};
     set_capacity(cache, size_class, capacity);
 }
 
+static size_t first_capacity(size_t size)
+{
+    return mpool_min(mpool_max((uint32_t)FIRST_BIN_BYTES / (uint32_t)size, 1), 64);
+}
+
+static void grow_bin(mpool_cache_t *cache, size_t size_class)
+{
+    size_t size = mpool_class_size(size_class);
+    size_t old_capacity = capacity_of(&cache->bins[size_class]);
+    uint64_t budget = cache->arena->heap->cache_budget;
+    size_t capacity =
+        mpool_min(old_capacity ? 2 * old_capacity : first_capacity(size), MOST_BLOCKS);
+    budget -= capacity * size > SMALL_BIN ? budget / 8 : 0;
+    /* Near the budget's end, it takes what is left. */
+    if (cache->capacity_bytes + (capacity - old_capacity) * size > budget && old_capacity)
+        capacity = old_capacity + old_capacity / 8 + 1;
+    if (cache->capacity_bytes + (capacity - old_capacity) * size <= budget)
+        resize_bin(cache, size_class, mpool_min(capacity, MOST_BLOCKS));
+    /* A bin that has its fair share already has no claim on the others. */
+    else if (old_capacity * size < budget / 16 && ++cache->refusals == REFUSALS_BEFORE_SHRINKING)
+        shrink_bins(cache, false);
+}
+
 static mpool_taken_t take_blocks(mpool_arena_t *arena, const mpool_cut_t *cut, size_t in_depot,
-                                 mpool_block_t *blocks, size_t *count)
+                                 mpool_block_t *blocks, size_t *count, mpool_run_t *dirty)
 {
     if (in_depot) {
         *count = mpool_min(in_depot, *count / 2 + 1);
+        *dirty = MPOOL_ALL_PAGES;
         mpool_depot_take(arena, cut->size_class, blocks, *count);
         return MPOOL_TAKEN;
     }
-    mpool_taken_t taken = mpool_central_take(arena, cut, blocks, count);
+    if (*count > 1)
+        *count = mpool_min(*count, first_capacity(cut->size));
+    mpool_taken_t taken = mpool_central_take(arena, cut, blocks, count, dirty);
     return taken == MPOOL_NO_ROOM && mpool_depots_empty(arena->heap)
-               ? mpool_central_take(arena, cut, blocks, count)
+               ? mpool_central_take(arena, cut, blocks, count, dirty)
                : taken;
 }
 
+/* The room in a bin that is about to be refilled. */
+static size_t prepare_bin(mpool_cache_t *cache, const mpool_cut_t *cut, size_t in_depot)
+{
+    mpool_bin_t *bin = &cache->bins[cut->size_class];
+    compact(bin);
+    size_t capacity = capacity_of(bin);
+    if (capacity < MOST_BLOCKS && (in_depot > capacity + 1 || (capacity == 0 && cut->blocks > 1)))
+        grow_bin(cache, cut->size_class);
+    return capacity_of(bin) - mpool_min(capacity_of(bin), count_of(bin));
+}
+
 mpool_taken_t mpool_cache_refill(mpool_cache_t *cache, mpool_arena_t *arena, const mpool_cut_t *cut,
-                                 mpool_block_t *block)
+                                 mpool_block_t *block, mpool_run_t *dirty)
 {
     MPOOL_ASSERT_HELD(MPOOL_LOCK_HEAP);
-    size_t in_depot = cut->span_align == MPOOL_PAGE ? mpool_depot_count(arena, cut->size_class) : 0;
-    mpool_bin_t *bin = cache ? &cache->bins[cut->size_class] : &mpool_null_cache.bins[0];
-    size_t capacity = capacity_of(bin);
-    if (cache && capacity < MOST_BLOCKS &&
-        (in_depot > capacity + 1 || (capacity + 2) * cut->size <= cut->span_bytes))
-        grow_bin(cache, cut->size_class);
-    size_t room = bin->top ? capacity_of(bin) - count_of(bin) : 0;
+    bool is_small = cut->size_class < MPOOL_CLASSES && cut->span_align == MPOOL_PAGE;
+    size_t in_depot = is_small ? mpool_depot_count(arena, cut->size_class) : 0;
+    /* In the cache, a block would no longer be known to be fresh. */
+    size_t room = cache && is_small && !cut->zeroed ? prepare_bin(cache, cut, in_depot) : 0;
+    mpool_bin_t *bin = room ? &cache->bins[cut->size_class] : NULL;
+    mpool_block_t *blocks = bin ? blocks_of(bin) + count_of(bin) : block;
     size_t count = mpool_max(room, 1);
-    mpool_taken_t taken = take_blocks(arena, cut, in_depot, room ? bin->top : block, &count);
-    if (taken == MPOOL_NO_ROOM || taken == MPOOL_NO_METADATA)
+    mpool_taken_t taken = take_blocks(arena, cut, in_depot, blocks, &count, dirty);
+    if (taken != MPOOL_TAKEN)
         return taken;
-    if (room) {
-        bin->top += count - 1;
-        *block = *bin->top;
+    if (bin) {
+        *block = blocks[count - 1];
+        *dirty = MPOOL_ALL_PAGES;
+        MPOOL_STORE(bin->top, MPOOL_LOAD(bin->top) + (count - 1) * MPOOL_BIN_PUSH);
     }
     if (cache)
-        cache->until_tick_at_overflow = 0;
+        cache->has_allocated = true;
     mpool_heap_t *heap = arena->heap;
     heap->out_at_refill = ++heap->allocations % REFILLS_PER_CHECK ? heap->out_bytes : UINT64_MAX;
     return taken;
@@ -146,75 +213,145 @@ mpool_taken_t mpool_cache_refill(mpool_cache_t *cache, mpool_arena_t *arena, con
 /* A few cached blocks would hold on to every segment of a pool that is being emptied. */
 static bool is_draining(mpool_cache_t *cache)
 {
-    bool only_frees = cache->until_tick_at_overflow == cache->until_tick;
-    cache->until_tick_at_overflow = cache->until_tick;
+    bool only_frees = !cache->has_allocated && !MPOOL_LOAD(cache->has_ticked);
+    cache->has_allocated = false;
+    MPOOL_STORE(cache->has_ticked, false);
     return only_frees && mpool_segments_are_sparse(cache->arena->heap);
+}
+
+void mpool_cache_drop_large(mpool_cache_t *cache)
+{
+    mpool_bin_t *bin = &cache->bins[MPOOL_LARGE_CLASS];
+    take_oldest(cache, MPOOL_LARGE_CLASS, count_of(bin), true);
+    compact(bin);
+}
+
+static void make_room(mpool_cache_t *cache, size_t size_class)
+{
+    mpool_bin_t *bin = &cache->bins[size_class];
+    if (is_draining(cache)) {
+        if (cache->capacity_bytes)
+            mpool_cache_empty(cache);
+        mpool_cache_drop_large(cache);
+        set_capacity(cache, MPOOL_LARGE_CLASS, 0);
+    } else if (size_class == MPOOL_LARGE_CLASS) {
+        mpool_cache_drop_large(cache);
+        resize_bin(cache, size_class, 1);
+    } else if (size_class < MPOOL_CLASSES) {
+        compact(bin);
+        if (count_of(bin) >= capacity_of(bin) && capacity_of(bin) < MOST_BLOCKS)
+            grow_bin(cache, size_class);
+        if (count_of(bin) >= capacity_of(bin))
+            take_oldest(cache, size_class,
+                        count_of(bin) - mpool_min(count_of(bin), capacity_of(bin) / 2), true);
+        compact(bin);
+    }
 }
 
 void mpool_cache_overflow(mpool_cache_t *cache, mpool_heap_t *heap, size_t size_class,
                           mpool_block_t block)
 {
     MPOOL_ASSERT_HELD(MPOOL_LOCK_HEAP);
-    MPOOL_STORE(*block.state, 0);
-    mpool_bin_t *bin = cache ? &cache->bins[size_class] : &mpool_null_cache.bins[0];
-    if (cache && is_draining(cache))
-        mpool_cache_empty(cache);
-    else if (cache && size_class != MPOOL_NO_CLASS && capacity_of(bin) < MOST_BLOCKS)
-        grow_bin(cache, size_class);
-    if (!cache || !bin->top || capacity_of(bin) == 0) {
-        if (cache && size_class != MPOOL_NO_CLASS)
-            mpool_depot_put(cache->arena, size_class, &block, 1);
-        else
-            mpool_central_give(heap, &block, 1);
+    if (cache)
+        make_room(cache, size_class);
+    if (cache && mpool_bin_push(&cache->bins[size_class], block))
         return;
+    MPOOL_STORE(*block.state, 0);
+    if (cache && size_class < MPOOL_CLASSES)
+        mpool_depot_put(cache->arena, size_class, &block, 1);
+    else
+        mpool_central_give(heap, &block, 1, true);
+}
+
+void mpool_cache_fold_counts(mpool_cache_t *cache)
+{
+    for (mpool_bin_t *bin = cache->bins; bin < cache->bins + MPOOL_NO_CLASS; bin++) {
+        uint64_t top = MPOOL_LOAD(bin->top);
+        cache->arena->heap->allocations += (uint32_t)top;
+        MPOOL_STORE(bin->top, top - (uint32_t)top);
     }
-    if (count_of(bin) == capacity_of(bin))
-        keep_newest(cache, size_class, capacity_of(bin) / 2);
-    *bin->top++ = block;
-}
-
-void *mpool_cache_signal(void *result)
-{
-    mpool_this_thread->busy = false; /* again, but now ordered before the signal */
-    mpool_signal();
-    return result;
-}
-
-void *mpool_cache_tick(mpool_cache_t *cache, void *block)
-{
-    mpool_heap_t *heap = cache->arena->heap;
-    cache->until_tick = MPOOL_CACHE_TICK;
-    cache->ticks++;
-    mpool_cache_leave(mpool_this_thread);
-    mpool_cache_done(mpool_this_thread, NULL);
-    mpool_mutex_lock(&heap->lock);
-    heap->out_at_refill = UINT64_MAX;
-    if (cache->ticks % TICKS_BEFORE_SHRINKING == 0)
-        shrink_bins(cache, false);
-    mpool_heap_unlock(heap, false);
-    return block;
-}
-
-static uint64_t allocations_of(const mpool_cache_t *cache)
-{
-    return (cache->ticks + 1) * MPOOL_CACHE_TICK - cache->until_tick;
 }
 
 void mpool_cache_destroy(mpool_cache_t *cache)
 {
-    cache->arena->heap->allocations += allocations_of(cache);
+    mpool_cache_fold_counts(cache);
     mpool_list_remove(&cache->link);
-    for (size_t size_class = 0; size_class < MPOOL_CLASSES; size_class++)
-        mpool_metadata_free(blocks_of(&cache->bins[size_class]));
+    for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++)
+        mpool_metadata_free(cache->bins[size_class].entries);
     mpool_metadata_free(cache);
+}
+
+/* Spans can't change under the lock, so a large block's entry leads to one even as it is replaced.
+ */
+static uint64_t bytes_in(const mpool_bin_t *bin, size_t size_class, size_t count)
+{
+    if (size_class < MPOOL_CLASSES || count == 0)
+        return count * mpool_class_size(size_class);
+    mpool_block_t large = {.state = __atomic_load_n(&blocks_of(bin)->state, __ATOMIC_RELAXED)};
+    return mpool_span_of_single(&large)->size;
+}
+
+uint64_t mpool_cache_bytes(const mpool_cache_t *cache)
+{
+    uint64_t bytes = 0;
+    for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
+        if (cache->bins[size_class].entries)
+            bytes +=
+                bytes_in(&cache->bins[size_class], size_class, count_of(&cache->bins[size_class]));
+    }
+    return bytes;
 }
 
 void mpool_cache_count(const mpool_cache_t *cache, mpool_stats_t *stats)
 {
-    stats->allocations += allocations_of(cache);
-    for (size_t size_class = 0; size_class < MPOOL_CLASSES; size_class++) {
-        size_t count = count_of(&cache->bins[size_class]);
+    for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
+        const mpool_bin_t *bin = &cache->bins[size_class];
+        size_t count = count_of(bin);
+        stats->allocations += (uint32_t)MPOOL_LOAD(bin->top);
         stats->live_blocks -= count;
-        stats->in_use -= count * mpool_class_size(size_class);
+        stats->in_use -= bytes_in(bin, size_class, count);
     }
+}
+
+/* A bin without entries has nothing to pop, and gets them only under the lock. */
+static void set_frozen(mpool_heap_t *heap, int32_t frozen)
+{
+    MPOOL_LIST_EACH (at, &heap->caches) {
+        for (mpool_bin_t *bin = cache_of(at)->bins; bin < cache_of(at)->bins + MPOOL_NO_CLASS;
+             bin++) {
+            if (bin->entries)
+                MPOOL_RELEASE(bin->bottom, bottom_of(bin) | frozen);
+        }
+    }
+}
+
+void mpool_caches_freeze(mpool_heap_t *heap)
+{
+    MPOOL_ASSERT_HELD(MPOOL_LOCK_HEAP);
+    bool others = false;
+    MPOOL_LIST_EACH (at, &heap->caches)
+        others |= cache_of(at) != mpool_cache_at(cache_of(at)->arena->slot);
+    if (!others)
+        return;
+    set_frozen(heap, FROZEN);
+    /* If the process has forbidden membarrier since the start, time drains the store buffers too.
+     */
+    MPOOL_DEFER_CANCELLATION;
+    if (!mpool_os_fence_threads())
+        usleep(10000);
+}
+
+void mpool_caches_thaw(mpool_heap_t *heap)
+{
+    set_frozen(heap, 0);
+}
+
+bool mpool_caches_reclaim(mpool_heap_t *heap)
+{
+    bool reclaimed = false;
+    mpool_caches_freeze(heap);
+    MPOOL_LIST_EACH (at, &heap->caches)
+        reclaimed |= mpool_cache_empty(cache_of(at));
+    mpool_caches_thaw(heap);
+    return mpool_depots_empty(heap) || reclaimed;
 }

@@ -8,15 +8,17 @@
 typedef struct {
     size_t size; /* of a block */
     size_t size_class;
-    size_t span_bytes, span_align;
+    size_t blocks, span_bytes, span_align;
+    bool zeroed;                  /* so fresh pages are better than dirty ones */
+    bool growing;                 /* its span has headroom */
+    mpool_heap_segment_t *within; /* an idle segment, all of which that span is to take */
 } mpool_cut_t;
 
-/* A `tight` cut is for when memory is short: the smallest slab, and no rounding of large blocks. */
-mpool_cut_t mpool_cut_for(size_t size, size_t align, bool tight);
+/* A `tight` cut is for when memory is short: it has the smallest slab. */
+mpool_cut_t mpool_cut_for(mpool_heap_t *heap, size_t size, size_t align, bool tight);
 
 typedef enum {
     MPOOL_TAKEN,
-    MPOOL_TAKEN_UNTOUCHED, /* from pages that were never handed out before */
     MPOOL_NO_ROOM,
     MPOOL_NO_METADATA
 } mpool_taken_t;
@@ -24,15 +26,16 @@ typedef enum {
 /* True if a slab has a free block for this cut. */
 bool mpool_central_has_slab(const mpool_arena_t *arena, const mpool_cut_t *cut);
 
-/* Takes from 1 to `*count` blocks, all of one span, and sets `*count`. */
+/* Takes from 1 to `*count` blocks of one span. If it is one, its pages outside `*dirty` are fresh.
+ */
 mpool_taken_t mpool_central_take(mpool_arena_t *arena, const mpool_cut_t *cut,
-                                 mpool_block_t *blocks, size_t *count);
+                                 mpool_block_t *blocks, size_t *count, mpool_run_t *dirty);
 
-/* Their states must be 0. */
-void mpool_central_give(mpool_heap_t *heap, const mpool_block_t *blocks, size_t count);
+/* Their states must be 0. Pages that are not `recent` go at the next sweep. */
+void mpool_central_give(mpool_heap_t *heap, const mpool_block_t *blocks, size_t count, bool recent);
 
-/* Resizes a span of one block in place. */
-bool mpool_central_resize(mpool_span_t *span, size_t size);
+/* Sets the size of a span of one block, within its extent. */
+void mpool_central_set_size(mpool_span_t *span, size_t bytes);
 
 /* The span that holds `address`, or NULL. Linear in the spans of its segment. */
 mpool_span_t *mpool_central_find(mpool_heap_t *heap, const void *address);

@@ -25,13 +25,13 @@ void mpool_depot_put(mpool_arena_t *arena, size_t size_class, const mpool_block_
 {
     mpool_heap_t *heap = arena->heap;
     if (!make_room(arena, size_class, count)) {
-        mpool_central_give(heap, blocks, count);
+        mpool_central_give(heap, blocks, count, true);
         return;
     }
     mpool_depot_t *depot = &arena->depots[size_class];
     memcpy(depot->blocks + depot->count, blocks, count * sizeof *blocks);
     depot->count += (uint32_t)count;
-    heap->depot_blocks += count;
+    heap->depot_bytes += count * mpool_class_size(size_class);
     mpool_heap_count_in(heap, count, mpool_class_size(size_class));
 }
 
@@ -41,7 +41,7 @@ static const mpool_block_t *pop(mpool_arena_t *arena, size_t size_class, size_t 
     mpool_depot_t *depot = &arena->depots[size_class];
     MPOOL_ASSERT(count <= depot->count);
     depot->count -= (uint32_t)count;
-    arena->heap->depot_blocks -= count;
+    arena->heap->depot_bytes -= count * mpool_class_size(size_class);
     arena->heap->out_blocks += count;
     arena->heap->out_bytes += count * mpool_class_size(size_class);
     return depot->blocks + depot->count;
@@ -55,12 +55,12 @@ void mpool_depot_take(mpool_arena_t *arena, size_t size_class, mpool_block_t *bl
 
 bool mpool_depots_empty(mpool_heap_t *heap)
 {
-    bool held_any = heap->depot_blocks > 0;
-    for (mpool_arena_t *arena = heap->arenas; heap->depot_blocks; arena++) {
+    bool held_any = heap->depot_bytes > 0;
+    for (mpool_arena_t *arena = heap->arenas; heap->depot_bytes; arena++) {
         for (size_t size_class = 0; arena->depots && size_class < MPOOL_CLASSES; size_class++) {
             size_t count = arena->depots[size_class].count;
             if (count)
-                mpool_central_give(heap, pop(arena, size_class, count), count);
+                mpool_central_give(heap, pop(arena, size_class, count), count, true);
         }
     }
     return held_any;

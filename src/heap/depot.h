@@ -1,7 +1,8 @@
 /*
  * Between the thread caches and the spans: a stack of free blocks for each class, so that blocks
  * pass from a thread that frees to one that allocates by copying. It never costs a segment, since
- * it is emptied before the heap grows and when the pool is sparse. Under the heap's lock.
+ * it is emptied before the heap grows, in each sweep, and when the pool is sparse. Under the heap's
+ * lock.
  */
 #ifndef MPOOL_HEAP_DEPOT_H
 #define MPOOL_HEAP_DEPOT_H
@@ -19,7 +20,7 @@ void mpool_depot_put(mpool_arena_t *arena, size_t size_class, const mpool_block_
 
 static inline size_t mpool_depot_count(const mpool_arena_t *arena, size_t size_class)
 {
-    return arena->depots && size_class != MPOOL_NO_CLASS ? arena->depots[size_class].count : 0;
+    return arena->depots && size_class < MPOOL_CLASSES ? arena->depots[size_class].count : 0;
 }
 
 /* `count` is at most what it holds. */

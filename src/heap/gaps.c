@@ -1,121 +1,168 @@
 #include "heap/gaps.h"
 
 #include "heap/retention.h"
+#include "heap/runs.h"
 #include "heap/segment.h"
+
+/* A hole is never used again, so a small one is made only for want of memory. */
+#define LEAST_STALE_HOLE (256 * MPOOL_KIB)
 
 typedef struct {
     mpool_heap_segment_t *segment;
-    char *base;
-    size_t size; /* 0 if the extent is in use, or has no whole granule */
     mpool_extent_id_t extent;
+    char *base;
+    size_t size;
 } gap_t;
 
-static gap_t gap_in(mpool_heap_segment_t *segment, mpool_extent_id_t id)
+typedef struct {
+    mpool_gaps_plan_t plan;
+    bool punches;
+    gap_t *gaps;
+    size_t count, capacity;
+    uint64_t bytes;
+} harvest_t;
+
+static mpool_run_t gap_in(const mpool_arena_t *arena, mpool_extent_id_t id,
+                          const harvest_t *harvest)
 {
-    const mpool_extent_t *extent = &segment->arena->extents.nodes[id];
-    size_t granularity = segment->arena->heap->source.granularity;
-    uintptr_t start = mpool_round_up(extent->start << MPOOL_PAGE_SHIFT, granularity);
-    uintptr_t end =
-        mpool_round_down((extent->start + extent->count) << MPOOL_PAGE_SHIFT, granularity);
-    return (gap_t){segment, (char *)start,
-                   !mpool_extent_is_used(extent) && start < end ? end - start : 0, id};
+    const mpool_heap_t *heap = arena->heap;
+    const mpool_wear_t *wear = &arena->wear[id];
+    mpool_run_t gap =
+        mpool_run_within(mpool_run_of(&arena->extents.nodes[id]), harvest->plan.within);
+    gap = mpool_run_narrow(heap, gap);
+    if (!harvest->punches)
+        gap = mpool_run_within(gap, mpool_run_widen(heap, wear->dirty));
+    if (!harvest->plan.only_stale)
+        return gap;
+    mpool_run_t recent = mpool_run_widen(heap, wear->recent);
+    if (mpool_run_pages(recent) && heap->decay.period - wear->period <= 1) {
+        mpool_run_t below = mpool_run_within(gap, (mpool_run_t){0, recent.start});
+        mpool_run_t above = mpool_run_within(gap, (mpool_run_t){recent.end, UINT64_MAX});
+        gap = mpool_run_pages(below) > mpool_run_pages(above) ? below : above;
+    }
+    return harvest->punches && mpool_run_pages(gap) << MPOOL_PAGE_SHIFT < LEAST_STALE_HOLE
+               ? MPOOL_NO_PAGES
+               : gap;
 }
 
-static mpool_extent_id_t after(const mpool_heap_segment_t *segment, mpool_extent_id_t id)
+static bool make_room(harvest_t *harvest)
 {
-    mpool_extent_id_t next = segment->arena->extents.nodes[id].after;
-    return next == segment->fence ? 0 : next;
+    if (harvest->count < harvest->capacity)
+        return true;
+    size_t capacity = 2 * harvest->capacity + 16;
+    gap_t *gaps =
+        mpool_metadata_grow(harvest->gaps, harvest->count * sizeof *gaps, capacity * sizeof *gaps);
+    if (gaps) {
+        harvest->gaps = gaps;
+        harvest->capacity = capacity;
+    }
+    return gaps != NULL;
 }
 
-/*
- * Takes gaps out of the free pages, so that no block is carved from one while the source has it.
- * Each counts as a use of its segment, which so stays. Without `gaps`, it only counts.
- */
-static size_t seize_gaps(mpool_heap_t *heap, bool to_punch, gap_t *gaps, size_t most)
+/* What is left of a granule beside a gap can't go, and would make the gap seem dirty later. */
+static void forget_scrap(mpool_arena_t *arena, mpool_extent_id_t id)
 {
-    size_t count = 0;
-    MPOOL_LIST_EACH (at, &heap->busy) {
-        mpool_heap_segment_t *segment = mpool_segment_of(at);
-        mpool_extents_t *extents = &segment->arena->extents;
-        for (mpool_extent_id_t id = segment->fence; (id = after(segment, id));) {
-            gap_t gap = gap_in(segment, id);
-            if (!gap.size || (!to_punch && gap.base >= segment->untouched))
-                continue;
-            if (gaps && (count == most || !mpool_extents_prepare(extents)))
-                return count;
-            if (gaps) {
-                mpool_extents_take_part(extents, id, (uintptr_t)gap.base >> MPOOL_PAGE_SHIFT,
-                                        gap.size >> MPOOL_PAGE_SHIFT);
-                segment->used += gap.size;
-                heap->in_transit++;
-                gaps[count] = gap;
+    const mpool_extent_t *extent = &arena->extents.nodes[id];
+    if (!mpool_extent_is_used(extent) &&
+        !mpool_run_pages(mpool_run_narrow(arena->heap, mpool_run_of(extent)))) {
+        arena->heap->dirty -= mpool_run_pages(arena->wear[id].dirty) << MPOOL_PAGE_SHIFT;
+        arena->wear[id].dirty = MPOOL_NO_PAGES;
+    }
+}
+
+/* Takes a gap out of the free pages, so that no block is carved from it while the source has it. */
+static void seize(mpool_arena_t *arena, mpool_extent_id_t id, harvest_t *harvest)
+{
+    mpool_run_t run = gap_in(arena, id, harvest);
+    gap_t gap = {.extent = id,
+                 .base = (char *)(run.start << MPOOL_PAGE_SHIFT),
+                 .size = mpool_run_pages(run) << MPOOL_PAGE_SHIFT};
+    if (!gap.size)
+        return;
+    gap.segment = mpool_segment_of_extent(arena, gap.base);
+    if ((!gap.segment->used && (harvest->plan.only_stale || harvest->punches)) ||
+        !make_room(harvest) || !mpool_runs_prepare(arena))
+        return;
+    mpool_runs_take(arena, id, run);
+    if (!harvest->punches) {
+        forget_scrap(arena, arena->extents.nodes[id].before);
+        forget_scrap(arena, arena->extents.nodes[id].after);
+    }
+    mpool_segment_use(gap.segment, gap.size);
+    arena->heap->in_transit++;
+    harvest->gaps[harvest->count++] = gap;
+    harvest->bytes += gap.size;
+}
+
+static void seize_all(mpool_heap_t *heap, harvest_t *harvest)
+{
+    mpool_mutex_lock(&heap->lock);
+    for (mpool_arena_t *arena = heap->arenas; arena < heap->arenas + heap->arena_count; arena++) {
+        for (unsigned bin = arena->extents.bin_count; bin-- > 1;) {
+            for (mpool_extent_id_t id = arena->extents.bins[bin], next = 0;
+                 id && harvest->bytes < harvest->plan.bytes; id = next) {
+                next = arena->extents.nodes[id].next;
+                seize(arena, id, harvest);
             }
-            count++;
         }
     }
-    return count;
+    mpool_mutex_unlock(&heap->lock);
 }
 
-/* Counts the gaps first, and takes all in one pass. NULL if there are none, or no memory. */
-static gap_t *seize_all(mpool_heap_t *heap, bool to_punch, size_t *count)
+/* The gap still counts as a use of its segment, which so stays until the lock is taken again. */
+static void give_back(mpool_heap_t *heap, const gap_t *gap, bool punches)
 {
-    mpool_mutex_lock(&heap->lock);
-    size_t most = seize_gaps(heap, to_punch, NULL, 0);
-    gap_t *gaps = most ? mpool_metadata_alloc(most * sizeof *gaps) : NULL;
-    *count = gaps ? seize_gaps(heap, to_punch, gaps, most) : 0;
-    for (size_t i = 0; to_punch && i < *count; i++) {
-        gaps[i].segment->punched += gaps[i].size;
-        heap->reserved -= gaps[i].size;
+    mpool_heap_segment_t *segment = gap->segment;
+    bool punched = punches && mpool_pool_tell_punch(heap->pool, gap->base, gap->size);
+    if (punched) {
+        heap->source.punch(heap->source.arg, &segment->mapping, gap->base, gap->size);
+    } else if (!punches) {
+        mpool_pool_tell_discard(gap->base, gap->size);
+        heap->source.discard(heap->source.arg, gap->base, gap->size);
     }
-    mpool_mutex_unlock(&heap->lock);
-    return gaps;
-}
-
-static void discard(mpool_heap_t *heap, const gap_t *gap)
-{
-    mpool_pool_tell_discard(gap->base, gap->size);
-    heap->source.discard(heap->source.arg, gap->base, gap->size);
     mpool_mutex_lock(&heap->lock);
-    mpool_extents_give(&gap->segment->arena->extents, gap->extent);
-    heap->segment_changes++;
+    if (punched) {
+        segment->punched += gap->size;
+        heap->reserved -= gap->size;
+        size_t misplaced =
+            mpool_min(segment->mapping.fallback, segment->mapping.size - segment->punched);
+        heap->misplaced -= segment->mapping.fallback - misplaced;
+        segment->mapping.fallback = misplaced;
+    } else {
+        heap->fresh_is_zero &= punches || (heap->source.flags & MPOOL_SOURCE_DISCARD_ZEROES);
+        mpool_runs_give(segment->arena, gap->extent, punches ? MPOOL_ALL_PAGES : MPOOL_NO_PAGES,
+                        MPOOL_NO_PAGES);
+        heap->segment_changes++;
+    }
+    mpool_segment_unuse(segment, gap->size);
     mpool_mutex_unlock(&heap->lock);
-    mpool_count_down(&heap->in_transit);
+    if (punched)
+        mpool_segment_uncommit(heap, gap->size, true);
+    else
+        mpool_count_down(&heap->in_transit);
 }
 
-static bool release_gaps(mpool_heap_t *heap, bool to_punch)
+bool mpool_gaps_release(mpool_heap_t *heap, mpool_gaps_plan_t plan)
 {
-    if (!mpool_pool_begin_partial_release(heap->pool, !to_punch))
+    harvest_t harvest = {.plan = plan, .punches = plan.for_good || !mpool_heap_is_lazy(heap)};
+    /* Whoever has a callback on host memory may have pinned whole segments. */
+    bool spares_callbacks =
+        !plan.for_good && (!harvest.punches || (heap->source.capabilities & MPOOL_CAN_CPU_ACCESS));
+    if ((harvest.punches && !heap->source.punch) ||
+        !mpool_pool_begin_partial_release(heap->pool, spares_callbacks))
         return false;
-    size_t count = 0;
-    gap_t *gaps = seize_all(heap, to_punch, &count);
+    seize_all(heap, &harvest);
     mpool_callout_t release;
     mpool_callout_t transit;
     mpool_callout_begin(&release, &heap->pool->partial_releases, 1);
-    mpool_callout_begin(&transit, &heap->in_transit, (unsigned)count);
-    for (size_t i = 0; i < count; i++, transit.carried--) {
-        if (to_punch)
-            mpool_segment_punch(gaps[i].segment, gaps[i].base, gaps[i].size);
-        else
-            discard(heap, &gaps[i]);
-    }
+    mpool_callout_begin(&transit, &heap->in_transit, (unsigned)harvest.count);
+    for (size_t i = 0; i < harvest.count; i++, transit.carried--)
+        give_back(heap, &harvest.gaps[i], harvest.punches);
     mpool_callout_end(&transit);
     mpool_callout_end(&release);
     mpool_pool_end_partial_release(heap->pool);
+    mpool_metadata_free(harvest.gaps);
     mpool_mutex_lock(&heap->lock);
-    for (size_t i = 0; i < count; i++)
-        mpool_segment_unuse(gaps[i].segment, gaps[i].size);
     mpool_heap_unlock(heap, false);
-    mpool_metadata_free(gaps);
-    return count > 0;
-}
-
-void mpool_gaps_discard(mpool_heap_t *heap)
-{
-    if (heap->source.discard)
-        release_gaps(heap, false);
-}
-
-bool mpool_gaps_punch(mpool_heap_t *heap)
-{
-    return heap->source.punch && release_gaps(heap, true);
+    return harvest.count > 0;
 }

@@ -17,6 +17,9 @@ mpool_status_t mpool_source_read(mpool_source_t *ours, const mpool_source_t *the
  */
 void mpool_heap_open_fast_path(mpool_module_t *module, bool for_alloc);
 
+/* Has the first heap's sweeps bring on the second's, which may get no calls. Either may be NULL. */
+void mpool_heap_age_together(mpool_module_t *first, mpool_module_t *second);
+
 /* Between a heap that may fill up and a caller that has other memory to try. */
 typedef struct mpool_vacancy {
     atomic_uint changes;  /* moves on whenever the heap may have got more room */

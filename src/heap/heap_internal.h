@@ -22,7 +22,9 @@ typedef struct {
     struct mpool_depot *depots; /* one for each class, once any is used */
     struct mpool_heap_segment *recent;
     mpool_extents_t extents; /* indexed by page number */
-    mpool_list_t slabs[MPOOL_SLAB_CLASSES];
+    struct mpool_wear *wear; /* for each of its nodes */
+    uint32_t wear_count;
+    mpool_list_t slabs[MPOOL_CLASSES];
 } mpool_arena_t;
 
 typedef struct mpool_heap_segment {
@@ -32,7 +34,6 @@ typedef struct mpool_heap_segment {
     size_t punched;    /* bytes given back; their pages count as allocated */
     bool oversized;    /* for one large block */
     size_t used;       /* bytes in spans */
-    char *untouched;   /* nothing from here on has been handed out */
     mpool_list_t link; /* in `busy` or `idle` */
 } mpool_heap_segment_t;
 
@@ -43,6 +44,23 @@ typedef struct {
     uint64_t period_start, least_out, most_out;
 } mpool_retention_t;
 
+/* A block that is growing, and has pages after it set aside. */
+#define MPOOL_MOST_GROWERS 32U
+typedef struct {
+    mpool_span_t *span;
+    uint64_t dirty_end; /* of those pages */
+    uint32_t period;    /* in which it last grew */
+} mpool_grower_t;
+
+/* See decay.c. */
+typedef struct {
+    uint32_t period;
+    uint64_t high_water, slack, flushed_at; /* for what users, caches and depots hold */
+    uint64_t most_used, used_before;        /* in this period, and in the last */
+    uint64_t dirty_allowed;                 /* after a release that couldn't reach its goal */
+    bool took_clean_pages;
+} mpool_decay_t;
+
 struct mpool_heap {
     mpool_module_t module;
     mpool_source_t source;
@@ -51,12 +69,16 @@ struct mpool_heap {
     bool is_direct; /* no layer needs to see its cache hits */
     uint64_t limit, idle_keep, cache_budget;
     uint32_t *cpu_slots;
-    atomic_uint in_transit; /* threads that hold some of its memory outside the lock */
+    mpool_heap_t *other_tier; /* whose pool's calls may never reach it, so this one ages it too */
+    atomic_uint in_transit;   /* threads that hold some of its memory outside the lock */
     mpool_vacancy_t vacancy;
+    _Atomic uint64_t period_end; /* when the next sweep is due */
 
     mpool_mutex_t lock;             /* guards all below, and the arenas */
     uint64_t out_bytes, out_blocks; /* with users or in thread caches */
-    uint64_t peak_out, depot_blocks;
+    uint64_t peak_out, depot_bytes;
+    uint64_t used, dirty; /* bytes in spans, and free bytes that may have been written */
+    bool fresh_is_zero;
     uint64_t out_at_refill; /* UINT64_MAX makes the next check for sparseness a real one */
     uint64_t allocations;   /* apart from those that live caches have counted */
     uint64_t reserved, peak_reserved, idle_bytes;
@@ -69,11 +91,24 @@ struct mpool_heap {
     mpool_list_t surplus;    /* detached segments, for whoever unlocks next to unmap */
     mpool_list_t caches;
     mpool_retention_t retention;
+    mpool_decay_t decay;
     mpool_records_t records;
+    uint8_t slab_pages[MPOOL_CLASSES]; /* 0 until it is first needed */
+    unsigned grower_count;
+    mpool_grower_t growers[MPOOL_MOST_GROWERS];
 
     unsigned arena_count;
     mpool_arena_t arenas[];
 };
+
+/* Every thread has this many slots, so the fast path needs no bounds check. Slot 0 is always empty.
+ */
+#define MPOOL_NEAR_SLOTS 32U
+
+static inline uint32_t mpool_near_slot(uint32_t slot)
+{
+    return slot < MPOOL_NEAR_SLOTS ? slot : 0;
+}
 
 static inline mpool_heap_t *mpool_heap_of(mpool_module_t *module)
 {
@@ -90,6 +125,17 @@ static inline void mpool_heap_count_in(mpool_heap_t *heap, size_t blocks, size_t
 static inline void mpool_heap_note_peak(mpool_heap_t *heap)
 {
     heap->peak_out = mpool_max(heap->peak_out, heap->out_bytes);
+}
+
+/* Its pages take memory only once they are written, and can be dropped at any time. */
+static inline bool mpool_heap_is_lazy(const mpool_heap_t *heap)
+{
+    return heap->source.discard != NULL;
+}
+
+static inline bool mpool_heap_is_pinned(const mpool_heap_t *heap)
+{
+    return mpool_observers_pin(&heap->pool->observers, false);
 }
 
 static inline bool mpool_heap_is_open(const mpool_heap_t *heap)

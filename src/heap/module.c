@@ -1,9 +1,13 @@
 /* The heap as a module: its making, its end, and every slot but `alloc`. */
 #include "heap/alloc.h"
+#include "heap/decay.h"
 #include "heap/depot.h"
 #include "heap/gaps.h"
+#include "heap/growth.h"
+#include "heap/headroom.h"
 #include "heap/page_map.h"
 #include "heap/retention.h"
+#include "heap/runs.h"
 #include "heap/segment.h"
 #include "heap/threads.h"
 #include "pool/resize.h"
@@ -15,8 +19,7 @@
 #define FRUGAL_CACHE MPOOL_MIB
 
 const mpool_option_t mpool_heap_params[] = {
-    {MPOOL_OPTION("idle_keep", MPOOL_TYPE_SIZE,
-                  "The wholly free segments that a pool keeps for later"),
+    {MPOOL_OPTION("idle_keep", MPOOL_TYPE_SIZE, "The free memory that a pool keeps for later"),
      .default_value = "32M"},
     {MPOOL_OPTION("thread_cache", MPOOL_TYPE_SIZE,
                   "The most that one thread may cache of one pool; 0 turns the caches off"),
@@ -49,35 +52,8 @@ static mpool_status_t heap_free(mpool_module_t *module, void *address)
     mpool_status_t status = find_own_block(heap, address, &span, &block.state);
     if (status != MPOOL_OK)
         return status;
-    mpool_arena_t *arena = span->segment->arena;
-    mpool_thread_t *thread = mpool_this_thread;
-    /* No request for more than a page's alignment looks in the caches, so these would pile up. */
-    size_t size_class =
-        MPOOL_LOAD(*block.state) & MPOOL_STATE_PLAIN ? span->size_class : MPOOL_NO_CLASS;
-    bool cached = arena->slot < thread->slot_count &&
-                  mpool_cache_push(thread, arena->slot, size_class, block);
-    mpool_cache_done(thread, NULL);
-    if (!cached) {
-        mpool_cache_overflow(mpool_heap_lock_with_cache(arena), heap, size_class, block);
-        mpool_vacancy_change(&heap->vacancy);
-        mpool_heap_unlock(heap, false);
-    }
+    mpool_heap_free_slowly(span, block);
     return MPOOL_OK;
-}
-
-static bool resize_in_place(mpool_heap_t *heap, mpool_span_t *span, size_t size)
-{
-    /* Within what a size class would have rounded to, the block stays fit for the caches. */
-    bool fits = size <= span->size;
-    if (span->blocks > 1 || size > MPOOL_LARGEST_BLOCK ||
-        (fits && span->size - size < mpool_max(MPOOL_PAGE, span->size >> MPOOL_CLASS_BITS)))
-        return fits;
-    mpool_mutex_lock(&heap->lock);
-    bool resized = mpool_central_resize(span, size);
-    if (resized && fits)
-        mpool_vacancy_change(&heap->vacancy);
-    mpool_mutex_unlock(&heap->lock);
-    return resized || fits;
 }
 
 static mpool_status_t heap_resize(mpool_module_t *module, void *block, size_t size, bool *resized)
@@ -86,8 +62,13 @@ static mpool_status_t heap_resize(mpool_module_t *module, void *block, size_t si
     mpool_state_t *state = NULL;
     mpool_status_t status = find_own_block(mpool_heap_of(module), block, &span, &state);
     if (status == MPOOL_OK)
-        *resized = resize_in_place(mpool_heap_of(module), span, size);
+        *resized = mpool_growth_in_place(span, size);
     return status;
+}
+
+static mpool_status_t heap_realloc(mpool_module_t *module, void *block, size_t size, void **resized)
+{
+    return mpool_resize_or(module, block, size, resized, mpool_growth_move);
 }
 
 static bool heap_inspect(mpool_module_t *module, const void *block, size_t *size, size_t *align)
@@ -121,17 +102,34 @@ static mpool_status_t heap_lend(mpool_module_t *module, void *base, size_t size,
 static mpool_status_t heap_trim(mpool_module_t *module)
 {
     mpool_heap_t *heap = mpool_heap_of(module);
-    mpool_heap_lock_and_reclaim(heap);
+    mpool_mutex_lock(&heap->lock);
+    mpool_caches_reclaim(heap);
+    mpool_headroom_release(heap, MPOOL_HEADROOM_ALL);
     mpool_heap_unlock(heap, true);
-    mpool_gaps_discard(heap);
-    mpool_gaps_punch(heap);
+    mpool_gaps_release(heap, (mpool_gaps_plan_t){UINT64_MAX, .within = MPOOL_ALL_PAGES});
+    return MPOOL_OK;
+}
+
+static mpool_status_t heap_reset_peak(mpool_module_t *module)
+{
+    mpool_heap_t *heap = mpool_heap_of(module);
+    mpool_mutex_lock(&heap->lock);
+    mpool_caches_reclaim(heap);
+    heap->peak_out = heap->out_bytes;
+    heap->decay.high_water = 0;
+    mpool_heap_unlock(heap, false);
+    mpool_mutex_lock(&heap->lock);
+    heap->peak_reserved = heap->reserved;
+    heap->peak_misplaced = heap->misplaced;
+    mpool_mutex_unlock(&heap->lock);
     return MPOOL_OK;
 }
 
 static void heap_stats(mpool_module_t *module, mpool_stats_t *stats)
 {
     mpool_heap_t *heap = mpool_heap_of(module);
-    mpool_heap_lock_and_pause_caches(heap);
+    mpool_mutex_lock(&heap->lock);
+    mpool_caches_freeze(heap);
     mpool_stats_t ours = {.in_use = heap->out_bytes,
                           .peak = heap->peak_out,
                           .reserved = heap->reserved,
@@ -144,7 +142,7 @@ static void heap_stats(mpool_module_t *module, mpool_stats_t *stats)
                           .peak_fallback = heap->peak_misplaced};
     MPOOL_LIST_EACH (at, &heap->caches)
         mpool_cache_count(MPOOL_CONTAINER_OF(at, mpool_cache_t, link), &ours);
-    mpool_heap_resume_caches(heap);
+    mpool_caches_thaw(heap);
     for (unsigned i = 0; i < heap->arena_count; i++)
         ours.largest_free =
             mpool_max(ours.largest_free, mpool_extents_largest_free(&heap->arenas[i].extents)
@@ -170,6 +168,7 @@ static void free_heap(mpool_heap_t *heap)
     for (unsigned i = 0; i < heap->arena_count; i++) {
         mpool_depots_destroy(&heap->arenas[i]);
         mpool_extents_destroy(&heap->arenas[i].extents);
+        mpool_metadata_free(heap->arenas[i].wear);
     }
     mpool_records_destroy(&heap->records);
     mpool_mutex_destroy(&heap->lock);
@@ -205,7 +204,14 @@ void mpool_heap_open_fast_path(mpool_module_t *module, bool for_alloc)
         heap->pool->cpu_slots = heap->cpu_slots;
         heap->pool->cpu_count = heap->source.cpu_count;
         heap->pool->cache_slot = heap->cpu_slots ? MPOOL_SLOT_BY_CPU : heap->arenas[0].slot;
+        heap->pool->near_slot = mpool_near_slot(heap->pool->cache_slot);
     }
+}
+
+void mpool_heap_age_together(mpool_module_t *first, mpool_module_t *second)
+{
+    if (first && second && first->finalize == heap_finalize && second->finalize == heap_finalize)
+        mpool_heap_of(first)->other_tier = mpool_heap_of(second);
 }
 
 mpool_status_t mpool_source_read(mpool_source_t *ours, const mpool_source_t *theirs)
@@ -242,7 +248,7 @@ static mpool_heap_t *new_heap(const mpool_request_t *request, const mpool_source
                                     .default_align = source->default_align ? source->default_align
                                                                            : MPOOL_DEFAULT_ALIGN,
                                     .alloc = mpool_heap_alloc,
-                                    .realloc = mpool_resize_or_move,
+                                    .realloc = heap_realloc,
                                     .free = heap_free,
                                     .release_memory = mpool_release_needs_nothing,
                                     .finalize = heap_finalize,
@@ -251,10 +257,13 @@ static mpool_heap_t *new_heap(const mpool_request_t *request, const mpool_source
                                     .stats = heap_stats,
                                     .lend = heap_lend,
                                     .resize = heap_resize,
+                                    .reset_peak = heap_reset_peak,
                                     .copy = source->copy ? heap_copy : NULL,
                                     .zero = source->zero ? heap_zero : NULL};
     heap->source = *source;
     heap->refused_size = SIZE_MAX;
+    heap->fresh_is_zero = source->flags & MPOOL_SOURCE_ZEROED;
+    heap->period_end = mpool_os_milliseconds() + MPOOL_PERIOD_MS;
     heap->vacancy = (mpool_vacancy_t){.cpu_domains = source->cpu_domains,
                                       .cpu_count = source->cpu_count,
                                       .domain_count = arena_count};
@@ -265,7 +274,7 @@ static mpool_heap_t *new_heap(const mpool_request_t *request, const mpool_source
     heap->arena_count = arena_count;
     for (unsigned i = 0; i < arena_count; i++) {
         heap->arenas[i].heap = heap;
-        for (size_t size_class = 0; size_class < MPOOL_SLAB_CLASSES; size_class++)
+        for (size_t size_class = 0; size_class < MPOOL_CLASSES; size_class++)
             mpool_list_init(&heap->arenas[i].slabs[size_class]);
     }
     heap->pool = request->pool;

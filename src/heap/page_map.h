@@ -37,6 +37,10 @@ static inline bool mpool_page_map_prepare(const void *address)
            mpool_page_map_add_leaf(address);
 }
 
+/* A leaf for an address that isn't known yet, or NULL; the second call then can't fail. */
+mpool_page_entry_t *mpool_page_map_reserve(void);
+void mpool_page_map_use_reserved(const void *address, mpool_page_entry_t *leaf);
+
 static inline void mpool_page_map_set(const char *start, size_t pages, mpool_span_t *span)
 {
     for (const char *page = start; pages > 0; pages--, page += MPOOL_PAGE) {

@@ -107,7 +107,7 @@ static mpool_status_t range_alloc(mpool_module_t *module, size_t size, size_t al
                    : mpool_fail_full(module, heap->component, size, align, heap->range.remedy);
     void *address = (void *)(index << heap->unit_shift);
     if (flags & MPOOL_ALLOC_ZERO)
-        status = mpool_zero_or_free(module, address, size);
+        status = mpool_zero_or_free(module, address, 0, size);
     if (status == MPOOL_OK)
         *block = address;
     return status;
@@ -237,6 +237,15 @@ static void range_stats(mpool_module_t *module, mpool_stats_t *stats)
     mpool_mutex_unlock(&heap->lock);
 }
 
+static mpool_status_t range_reset_peak(mpool_module_t *module)
+{
+    range_heap_t *heap = heap_of(module);
+    mpool_mutex_lock(&heap->lock);
+    heap->stats.peak = heap->stats.in_use;
+    mpool_mutex_unlock(&heap->lock);
+    return MPOOL_OK;
+}
+
 static mpool_status_t range_copy(void *module, void *to, const void *from, size_t size)
 {
     const mpool_range_t *range = &heap_of(module)->range;
@@ -323,6 +332,7 @@ mpool_status_t mpool_heap_create_fixed(const mpool_request_t *request, const mpo
                                       .stats = range_stats,
                                       .lend = range_lend,
                                       .resize = range_resize,
+                                      .reset_peak = range_reset_peak,
                                       .copy = range->copy ? range_copy : NULL,
                                       .zero = range->zero ? range_zero : NULL,
                                       .extension = range_extension},

@@ -23,13 +23,12 @@ void mpool_retention_note_growth(mpool_heap_t *heap, size_t size)
 }
 
 /* The extra lasts only while use keeps swinging by about that much each second. */
-static void age_retention(mpool_heap_t *heap)
+void mpool_retention_age(mpool_heap_t *heap, uint64_t now)
 {
     mpool_retention_t *retention = &heap->retention;
-    uint64_t now = mpool_os_milliseconds();
     retention->least_out = mpool_min(retention->least_out, heap->out_bytes);
     retention->most_out = mpool_max(retention->most_out, heap->out_bytes);
-    if (now - retention->period_start < RETENTION_MS)
+    if (now < retention->period_start + RETENTION_MS)
         return;
     uint64_t swing = retention->most_out - retention->least_out;
     bool was_quiet = now - retention->period_start >= 2 * (uint64_t)RETENTION_MS;
@@ -64,9 +63,7 @@ void mpool_heap_unlock(mpool_heap_t *heap, bool all)
 {
     if (all)
         heap->retention = (mpool_retention_t){0};
-    if (heap->retention.extra)
-        age_retention(heap);
-    if (heap->depot_blocks && (all || mpool_segments_are_sparse(heap)))
+    if (heap->depot_bytes && (all || mpool_segments_are_sparse(heap)))
         mpool_depots_empty(heap);
     while (heap->idle_bytes > (all ? 0 : allowance(heap)) && mpool_may_release()) {
         mpool_heap_segment_t *segment = mpool_segment_of(heap->idle.next);
@@ -75,12 +72,15 @@ void mpool_heap_unlock(mpool_heap_t *heap, bool all)
         if (!all && heap->idle_keep)
             note_release(&heap->retention, segment->mapping.size);
     }
+    if (mpool_list_is_empty(&heap->surplus)) {
+        mpool_mutex_unlock(&heap->lock);
+        return;
+    }
     mpool_list_t surplus = MPOOL_LIST_INIT(surplus);
     MPOOL_LIST_EACH (at, &heap->surplus) {
         mpool_list_remove(at);
         mpool_list_append(&surplus, at);
     }
     mpool_mutex_unlock(&heap->lock);
-    if (!mpool_list_is_empty(&surplus))
-        mpool_segments_unmap(heap, &surplus);
+    mpool_segments_unmap(heap, &surplus);
 }

@@ -5,6 +5,7 @@
 #include "heap/heap_internal.h"
 
 void mpool_retention_note_growth(mpool_heap_t *heap, size_t size);
+void mpool_retention_age(mpool_heap_t *heap, uint64_t now);
 
 /* Whether most of the reserve is free, and more of it than the pool would keep idle. */
 bool mpool_segments_are_sparse(const mpool_heap_t *heap);

@@ -1,6 +1,7 @@
 #include "heap/segment.h"
 
 #include "heap/page_map.h"
+#include "heap/runs.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/number.h"
@@ -15,6 +16,8 @@
 /* A multiple of the cut, so that a run of equal blocks leaves no tail. */
 static size_t next_size(const mpool_heap_t *heap, const mpool_cut_t *cut)
 {
+    if (cut->growing && mpool_heap_is_lazy(heap))
+        return cut->span_bytes;
     size_t size = mpool_max(mpool_min(heap->reserved, DOUBLING_ENDS), FIRST_SEGMENT);
     size = mpool_max(size, heap->reserved / LATER_GROWTH);
     return size - size % cut->span_bytes;
@@ -41,8 +44,8 @@ static mpool_status_t map_and_claim(mpool_heap_t *heap, mpool_heap_segment_t *se
         return status;
     status = check_mapping(mapping);
     if (status == MPOOL_OK)
-        status = mpool_pool_claim(&(mpool_owner_t){heap->pool, &heap->module, mapping->base,
-                                                   mapping->size, segment, false});
+        status = mpool_pool_claim(
+            &(mpool_owner_t){heap->pool, &heap->module, mapping->base, mapping->size, segment});
     if (status != MPOOL_OK)
         source->unmap(source->arg, mapping);
     return status;
@@ -66,7 +69,7 @@ static size_t commit(mpool_heap_t *heap, const mpool_cut_t *cut, size_t least, s
     return size;
 }
 
-static void uncommit(mpool_heap_t *heap, size_t size, bool was_mapped)
+void mpool_segment_uncommit(mpool_heap_t *heap, size_t size, bool was_mapped)
 {
     mpool_mutex_lock(&heap->lock);
     MPOOL_ASSERT(size <= heap->committed);
@@ -107,7 +110,7 @@ mpool_status_t mpool_segment_map(mpool_arena_t *arena, const mpool_cut_t *cut,
         status = map_and_claim(heap, made);
         mpool_callout_end(&callout);
         if (status != MPOOL_OK)
-            uncommit(heap, size, false);
+            mpool_segment_uncommit(heap, size, false);
     }
     if (status != MPOOL_OK) {
         mpool_metadata_free(made);
@@ -120,14 +123,6 @@ mpool_status_t mpool_segment_map(mpool_arena_t *arena, const mpool_cut_t *cut,
         made->mapping.size == least && cut->span_bytes >= OVERSIZED && cut->span_bytes >= least / 4;
     *segment = made;
     return MPOOL_OK;
-}
-
-void mpool_segment_punch(mpool_heap_segment_t *segment, void *base, size_t size)
-{
-    mpool_heap_t *heap = segment->arena->heap;
-    mpool_pool_tell_punch(heap->pool, base, size);
-    heap->source.punch(heap->source.arg, &segment->mapping, base, size);
-    uncommit(heap, size, true);
 }
 
 void mpool_segments_unmap(mpool_heap_t *heap, mpool_list_t *segments)
@@ -145,7 +140,7 @@ void mpool_segments_unmap(mpool_heap_t *heap, mpool_list_t *segments)
         heap->source.unmap(heap->source.arg, &segment->mapping);
         mpool_metadata_free(segment);
         callout.carried--;
-        uncommit(heap, size, true);
+        mpool_segment_uncommit(heap, size, true);
     }
     mpool_callout_end(&callout);
 }
@@ -154,14 +149,18 @@ bool mpool_segment_attach(mpool_heap_segment_t *segment)
 {
     mpool_heap_t *heap = segment->arena->heap;
     const mpool_segment_t *mapping = &segment->mapping;
-    segment->fence = mpool_extents_add_range(&segment->arena->extents,
-                                             (uintptr_t)mapping->base >> MPOOL_PAGE_SHIFT,
-                                             mapping->size >> MPOOL_PAGE_SHIFT);
+    mpool_arena_t *arena = segment->arena;
+    mpool_run_t all = {(uintptr_t)mapping->base >> MPOOL_PAGE_SHIFT,
+                       ((uintptr_t)mapping->base + mapping->size) >> MPOOL_PAGE_SHIFT};
+    segment->fence = mpool_runs_prepare(arena)
+                         ? mpool_extents_add_range(&arena->extents, all.start, mpool_run_pages(all))
+                         : 0;
     if (!segment->fence) {
         mpool_list_append(&heap->surplus, &segment->link);
         return false;
     }
-    segment->untouched = mapping->base;
+    arena->wear[arena->extents.nodes[segment->fence].after] =
+        (mpool_wear_t){.recent = all, .period = heap->decay.period};
     mpool_list_append(&heap->idle, &segment->link);
     heap->idle_bytes += mapping->size;
     heap->reserved += mapping->size;
@@ -182,7 +181,18 @@ mpool_heap_segment_t *mpool_segment_at(mpool_heap_t *heap, const void *address)
                : NULL;
 }
 
-bool mpool_segment_use(mpool_heap_segment_t *segment, char *start, size_t bytes)
+mpool_heap_segment_t *mpool_segment_largest_idle(const mpool_arena_t *arena)
+{
+    mpool_heap_segment_t *largest = NULL;
+    MPOOL_LIST_EACH (at, &arena->heap->idle) {
+        mpool_heap_segment_t *segment = mpool_segment_of(at);
+        if (segment->arena == arena && (!largest || segment->mapping.size > largest->mapping.size))
+            largest = segment;
+    }
+    return largest;
+}
+
+void mpool_segment_use(mpool_heap_segment_t *segment, size_t bytes)
 {
     mpool_heap_t *heap = segment->arena->heap;
     if (segment->used == 0) {
@@ -191,10 +201,7 @@ bool mpool_segment_use(mpool_heap_segment_t *segment, char *start, size_t bytes)
         heap->idle_bytes -= segment->mapping.size;
     }
     segment->used += bytes;
-    bool untouched = start >= segment->untouched;
-    if (start + bytes > segment->untouched)
-        segment->untouched = start + bytes;
-    return untouched;
+    heap->used += bytes;
 }
 
 void mpool_segment_unuse(mpool_heap_segment_t *segment, size_t bytes)
@@ -202,6 +209,7 @@ void mpool_segment_unuse(mpool_heap_segment_t *segment, size_t bytes)
     mpool_heap_t *heap = segment->arena->heap;
     MPOOL_ASSERT(bytes <= segment->used);
     segment->used -= bytes;
+    heap->used -= bytes;
     if (segment->used == 0) {
         mpool_list_remove(&segment->link);
         mpool_list_append(&heap->idle, &segment->link);
@@ -215,6 +223,12 @@ void mpool_segment_detach(mpool_heap_segment_t *segment)
 {
     mpool_heap_t *heap = segment->arena->heap;
     MPOOL_ASSERT(segment->used == 0);
+    const mpool_extent_t *nodes = segment->arena->extents.nodes;
+    for (mpool_extent_id_t id = nodes[segment->fence].after; id != segment->fence;
+         id = nodes[id].after) {
+        if (!mpool_extent_is_used(&nodes[id]))
+            heap->dirty -= mpool_run_pages(segment->arena->wear[id].dirty) << MPOOL_PAGE_SHIFT;
+    }
     segment->arena->recent = NULL;
     mpool_extents_remove_range(&segment->arena->extents, segment->fence);
     mpool_list_remove(&segment->link);

@@ -19,11 +19,14 @@ mpool_status_t mpool_segment_map(mpool_arena_t *arena, const mpool_cut_t *cut,
 /* Without the lock: gives back the segments of a list, and ends their transit. */
 void mpool_segments_unmap(mpool_heap_t *heap, mpool_list_t *segments);
 
-/* Without the lock: gives back part of a segment, and ends its transit. */
-void mpool_segment_punch(mpool_heap_segment_t *segment, void *base, size_t size);
+/* Without the lock: counts bytes that the source has back, and ends one transit. */
+void mpool_segment_uncommit(mpool_heap_t *heap, size_t size, bool was_mapped);
 
 /* The rest run under the lock. If attaching finds no memory, the segment becomes surplus. */
 bool mpool_segment_attach(mpool_heap_segment_t *segment);
+
+/* The largest idle segment of the arena, or NULL. */
+mpool_heap_segment_t *mpool_segment_largest_idle(const mpool_arena_t *arena);
 
 /* Makes an idle segment surplus. */
 void mpool_segment_detach(mpool_heap_segment_t *segment);
@@ -39,8 +42,7 @@ static inline mpool_heap_segment_t *mpool_segment_of_extent(mpool_arena_t *arena
     return arena->recent;
 }
 
-/* True if the bytes were never handed out before. */
-bool mpool_segment_use(mpool_heap_segment_t *segment, char *start, size_t bytes);
+void mpool_segment_use(mpool_heap_segment_t *segment, size_t bytes);
 void mpool_segment_unuse(mpool_heap_segment_t *segment, size_t bytes);
 
 #endif

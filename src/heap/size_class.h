@@ -1,4 +1,4 @@
-/* Size classes: multiples of 16 up to 256 bytes, then 16 for each power of two up to 32 MiB. */
+/* Size classes: multiples of 16 up to 256 bytes, then 16 for each power of two up to 64 KiB. */
 #ifndef MPOOL_HEAP_SIZE_CLASS_H
 #define MPOOL_HEAP_SIZE_CLASS_H
 
@@ -11,12 +11,14 @@
 #define MPOOL_PAGE ((size_t)1 << MPOOL_PAGE_SHIFT)
 
 #define MPOOL_CLASS_BITS 4U
-#define MPOOL_SMALLEST_SHIFT 3U
-#define MPOOL_SLAB_SHIFT 16U    /* classes up to here share slabs */
-#define MPOOL_LARGEST_SHIFT 25U /* blocks beyond here have no class */
-#define MPOOL_SLAB_CLASSES ((MPOOL_SLAB_SHIFT - MPOOL_SMALLEST_SHIFT) << MPOOL_CLASS_BITS)
-#define MPOOL_CLASSES ((MPOOL_LARGEST_SHIFT - MPOOL_SMALLEST_SHIFT) << MPOOL_CLASS_BITS)
-#define MPOOL_NO_CLASS MPOOL_CLASSES
+#define MPOOL_CLASSES_BELOW(shift) (((shift)-7U) << MPOOL_CLASS_BITS)
+
+/* A small block has a class. A large one is whole pages, from a supply that all sizes share. */
+#define MPOOL_SMALL_SHIFT 16U
+#define MPOOL_LARGEST_SMALL ((size_t)1 << MPOOL_SMALL_SHIFT)
+#define MPOOL_CLASSES MPOOL_CLASSES_BELOW(MPOOL_SMALL_SHIFT)
+#define MPOOL_LARGE_CLASS MPOOL_CLASSES    /* a thread may keep one such block */
+#define MPOOL_NO_CLASS (MPOOL_CLASSES + 1) /* and none of these */
 
 #define MPOOL_SLAB_MOST_BLOCKS 256U
 
@@ -26,42 +28,20 @@
  */
 MPOOL_INLINE size_t mpool_last_offset(size_t size, size_t align_mask)
 {
-    return (size - 1) | align_mask | 15;
+    return (size - 1) | align_mask;
 }
 
-/*
- * A double's exponent and top mantissa bits are the class: no branch, no table, and faster than
- * the bit scan of baseline x86-64. The conversion is exact, so it raises no floating-point flag.
- */
-MPOOL_INLINE size_t mpool_class_of(size_t last_offset)
+static inline size_t mpool_class_of(size_t last_offset)
 {
-    double number = (double)(int32_t)last_offset;
-    uint64_t bits;
-    memcpy(&bits, &number, sizeof bits);
-    return (bits >> (52 - MPOOL_CLASS_BITS)) - ((1023 + MPOOL_SMALLEST_SHIFT) << MPOOL_CLASS_BITS);
+    unsigned shift = mpool_highest_bit(last_offset | 256) - MPOOL_CLASS_BITS;
+    return ((shift - 4) << MPOOL_CLASS_BITS) + (last_offset >> shift);
 }
 
 static inline size_t mpool_class_size(size_t size_class)
 {
     size_t steps = (size_t)1 << MPOOL_CLASS_BITS;
-    size_t exponent = (size_class >> MPOOL_CLASS_BITS) + MPOOL_SMALLEST_SHIFT;
-    return mpool_round_up(((steps + size_class % steps + 1) << exponent) >> MPOOL_CLASS_BITS, 16);
-}
-
-/* The class whose blocks have exactly this size, if there is one. */
-static inline size_t mpool_class_of_exact(size_t size)
-{
-    if ((size - 1) >> MPOOL_LARGEST_SHIFT)
-        return MPOOL_NO_CLASS;
-    size_t size_class = mpool_class_of(size - 1);
-    return mpool_class_size(size_class) == size ? size_class : MPOOL_NO_CLASS;
-}
-
-/* A slab has about 64 blocks, so that their states fill a cache line, and at most 128 KiB. */
-static inline size_t mpool_slab_bytes(size_t block_size)
-{
-    size_t blocks = mpool_min(64, 128 * MPOOL_KIB / block_size);
-    return mpool_round_up(blocks * block_size, MPOOL_PAGE);
+    size_t doublings = size_class < steps ? 0 : size_class / steps - 1;
+    return (size_class - doublings * steps + 1) << (doublings + 4);
 }
 
 #endif

@@ -26,7 +26,7 @@ typedef struct {
     char *start;
     uint64_t inverse; /* of the odd part of the block size, modulo 2^64 */
     mpool_t *pool;
-    uint32_t slot; /* of the caches that mpool_free() may use directly */
+    uint32_t near_slot; /* of the caches that mpool_free() may use at once, or 0 */
     uint32_t blocks;
     uint16_t size_class;
     uint8_t twos; /* the block size's trailing zero bits */
@@ -41,7 +41,13 @@ typedef struct {
     mpool_list_t link; /* among the slabs of its class that have free blocks */
     uint64_t free[MPOOL_SLAB_MOST_BLOCKS / 64];
     unsigned free_count;
+    unsigned fresh_from; /* the first block from which on nothing was ever written */
 } mpool_slab_t;
+
+/* Pages by number; empty unless `start` is below `end`. */
+typedef struct {
+    uint64_t start, end;
+} mpool_run_t;
 
 /* A block that the heap has given out, to a thread cache or to the user. */
 typedef struct {

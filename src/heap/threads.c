@@ -1,23 +1,21 @@
 #include "heap/threads.h"
 
-#include "heap/depot.h"
 #include "heap/retention.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/os.h"
 
-#include <unistd.h>
-
 static MPOOL_THREAD_LOCAL bool exiting;
 
-static pthread_once_t key_once = PTHREAD_ONCE_INIT;
+static pthread_once_t set_up_control = PTHREAD_ONCE_INIT;
 static pthread_key_t exit_key;
 static bool have_key;
 
 /* MPOOL_LOCK_THREADS guards these, each cache's `thread`, and writes to another thread's slots. */
 static mpool_list_t parents_caches = MPOOL_LIST_INIT(parents_caches); /* of no use after fork */
 static uint32_t *vacant_slots;
-static uint32_t vacant_count, slots_made, slot_capacity;
+static uint32_t vacant_count, slots_made = MPOOL_NEAR_SLOTS, slot_capacity; /* of far slots */
+static uint32_t vacant_near_slots = ~1U;                                    /* a bit for each */
 
 static mpool_cache_t *cache_of(mpool_list_t *link)
 {
@@ -26,7 +24,7 @@ static mpool_cache_t *cache_of(mpool_list_t *link)
 
 static void set_slot(mpool_cache_t *cache, mpool_cache_t *value)
 {
-    MPOOL_RELEASE(cache->thread->slots[cache->arena->slot], value);
+    MPOOL_RELEASE(*mpool_slot_of(cache->thread, cache->arena->slot), value);
 }
 
 /* Calls that later destructors make go without a cache, since nothing would empty it. */
@@ -38,8 +36,8 @@ static void on_thread_exit(void *unused)
     exiting = true;
     mpool_lock(MPOOL_LOCK_THREADS);
     for (uint32_t slot = 0; slot < thread->slot_count; slot++) {
-        mpool_cache_t *cache = MPOOL_LOAD(thread->slots[slot]);
-        if (cache == &mpool_null_cache)
+        mpool_cache_t *cache = MPOOL_LOAD(*mpool_slot_of(thread, slot));
+        if (!cache)
             continue;
         mpool_heap_t *heap = cache->arena->heap;
         mpool_mutex_lock(&heap->lock);
@@ -63,21 +61,23 @@ static void on_thread_exit(void *unused)
         mpool_metadata_free(thread);
 }
 
-static void create_key(void)
+static void set_up(void)
 {
+    for (size_t i = 0; i < sizeof mpool_class_table; i++)
+        mpool_class_table[i] = (uint8_t)mpool_class_of(16 * i);
     have_key = pthread_key_create(&exit_key, on_thread_exit) == 0;
 }
 
 /* Early, because glibc calls malloc for a thread's keys beyond the first 32. */
-__attribute__((constructor)) static void create_key_once(void)
+__attribute__((constructor)) static void set_up_once(void)
 {
-    pthread_once(&key_once, create_key);
+    pthread_once(&set_up_control, set_up);
 }
 
 static bool can_cache(void)
 {
     static atomic_bool warned;
-    create_key_once();
+    set_up_once();
     if (have_key && mpool_os_can_fence_threads())
         return true;
     if (!atomic_exchange(&warned, true))
@@ -97,10 +97,9 @@ void mpool_threads_after_fork(mpool_mutex_t *lock)
     if (heap->in_transit == 0)
         heap->committed = heap->reserved;
     MPOOL_LIST_EACH (at, &heap->caches) {
-        cache_of(at)->thread->busy = false;
         if (heap->pool->state != MPOOL_POOL_FORKED)
             continue;
-        set_slot(cache_of(at), &mpool_null_cache);
+        set_slot(cache_of(at), NULL);
         mpool_list_remove(at);
         mpool_list_append(&parents_caches, at);
     }
@@ -121,6 +120,23 @@ static bool reserve_slots(uint32_t count)
     return grown != NULL;
 }
 
+static uint32_t take_slot(void)
+{
+    if (!vacant_near_slots)
+        return vacant_count ? vacant_slots[--vacant_count] : slots_made++;
+    uint32_t slot = mpool_lowest_bit(vacant_near_slots);
+    vacant_near_slots &= vacant_near_slots - 1;
+    return slot;
+}
+
+static void give_slot(uint32_t slot)
+{
+    if (slot < MPOOL_NEAR_SLOTS)
+        vacant_near_slots |= 1U << slot;
+    else
+        vacant_slots[vacant_count++] = slot;
+}
+
 mpool_status_t mpool_threads_add_heap(mpool_heap_t *heap)
 {
     if (heap->cache_budget && !can_cache())
@@ -128,7 +144,7 @@ mpool_status_t mpool_threads_add_heap(mpool_heap_t *heap)
     mpool_lock(MPOOL_LOCK_THREADS);
     bool reserved = reserve_slots(heap->arena_count);
     for (unsigned i = 0; reserved && i < heap->arena_count; i++)
-        heap->arenas[i].slot = vacant_count ? vacant_slots[--vacant_count] : slots_made++;
+        heap->arenas[i].slot = take_slot();
     mpool_unlock(MPOOL_LOCK_THREADS);
     return reserved ? MPOOL_OK : MPOOL_FAIL_METADATA();
 }
@@ -138,31 +154,31 @@ void mpool_threads_remove_heap(mpool_heap_t *heap)
     mpool_lock(MPOOL_LOCK_THREADS);
     mpool_mutex_lock(&heap->lock);
     MPOOL_LIST_EACH (at, &heap->caches) {
-        set_slot(cache_of(at), &mpool_null_cache);
+        set_slot(cache_of(at), NULL);
         mpool_cache_destroy(cache_of(at));
     }
     mpool_mutex_unlock(&heap->lock);
     for (unsigned i = 0; i < heap->arena_count; i++)
-        vacant_slots[vacant_count++] = heap->arenas[i].slot;
+        give_slot(heap->arenas[i].slot);
     mpool_unlock(MPOOL_LOCK_THREADS);
 }
 
 static MPOOL_NOINLINE void add_slots(uint32_t needed)
 {
     mpool_thread_t *old = mpool_this_thread;
-    uint32_t count = 2 * needed + 16;
-    mpool_thread_t *thread = mpool_metadata_alloc(sizeof *old + count * sizeof old->slots[0]);
+    uint32_t count = needed <= MPOOL_NEAR_SLOTS ? MPOOL_NEAR_SLOTS : 2 * needed;
+    mpool_thread_t *thread =
+        mpool_metadata_alloc(sizeof *old + (count - MPOOL_NEAR_SLOTS) * sizeof old->slots[0]);
     if (!thread || pthread_setspecific(exit_key, thread) != 0) {
         mpool_metadata_free(thread);
         return;
     }
     thread->slot_count = count;
     mpool_lock(MPOOL_LOCK_THREADS);
-    for (uint32_t slot = 0; slot < count; slot++) {
-        mpool_cache_t *cache =
-            slot < old->slot_count ? MPOOL_LOAD(old->slots[slot]) : &mpool_null_cache;
-        atomic_init(&thread->slots[slot], cache);
-        if (cache != &mpool_null_cache)
+    for (uint32_t slot = 0; slot < old->slot_count; slot++) {
+        mpool_cache_t *cache = mpool_cache_at(slot);
+        MPOOL_STORE(*mpool_slot_of(thread, slot), cache);
+        if (cache)
             cache->thread = thread;
     }
     mpool_this_thread = thread;
@@ -176,7 +192,7 @@ static MPOOL_NOINLINE mpool_cache_t *new_cache(mpool_arena_t *arena)
     mpool_cache_t *cache = mpool_metadata_alloc(sizeof *cache);
     if (!cache)
         return NULL;
-    cache->until_tick = MPOOL_CACHE_TICK;
+    cache->has_allocated = true;
     cache->arena = arena;
     cache->thread = mpool_this_thread;
     mpool_list_append(&arena->heap->caches, &cache->link);
@@ -191,57 +207,10 @@ mpool_cache_t *mpool_heap_lock_with_cache(mpool_arena_t *arena)
         !exiting)
         add_slots(arena->slot + 1);
     mpool_mutex_lock(&heap->lock);
-    mpool_thread_t *thread = mpool_this_thread;
-    if (arena->slot >= thread->slot_count || !heap->cache_budget || !mpool_heap_is_open(heap))
+    if (!mpool_heap_is_open(heap))
         return NULL;
-    mpool_cache_t *cache = MPOOL_LOAD(thread->slots[arena->slot]);
-    return cache != &mpool_null_cache ? cache : new_cache(arena);
-}
-
-/* If the process has forbidden membarrier since the start, time drains the store buffers too. */
-static void fence_threads(void)
-{
-    MPOOL_DEFER_CANCELLATION;
-    if (!mpool_os_fence_threads())
-        usleep(10000);
-}
-
-static bool has_left_cache(const void *thread)
-{
-    return !((const mpool_thread_t *)thread)->busy;
-}
-
-void mpool_heap_lock_and_pause_caches(mpool_heap_t *heap)
-{
-    mpool_lock(MPOOL_LOCK_THREADS);
-    mpool_mutex_lock(&heap->lock);
-    bool others = false;
-    MPOOL_LIST_EACH (at, &heap->caches) {
-        set_slot(cache_of(at), &mpool_null_cache);
-        MPOOL_STORE(cache_of(at)->thread->awaited, true);
-        others |= cache_of(at)->thread != mpool_this_thread;
-    }
-    if (others)
-        fence_threads();
-    MPOOL_LIST_EACH (at, &heap->caches)
-        mpool_wait(has_left_cache, cache_of(at)->thread, MPOOL_FOREVER);
-}
-
-void mpool_heap_resume_caches(mpool_heap_t *heap)
-{
-    MPOOL_LIST_EACH (at, &heap->caches) {
-        MPOOL_STORE(cache_of(at)->thread->awaited, false);
-        set_slot(cache_of(at), cache_of(at));
-    }
-    mpool_unlock(MPOOL_LOCK_THREADS);
-}
-
-bool mpool_heap_lock_and_reclaim(mpool_heap_t *heap)
-{
-    bool reclaimed = false;
-    mpool_heap_lock_and_pause_caches(heap);
-    MPOOL_LIST_EACH (at, &heap->caches)
-        reclaimed |= mpool_cache_empty(cache_of(at));
-    mpool_heap_resume_caches(heap);
-    return mpool_depots_empty(heap) || reclaimed;
+    mpool_cache_t *cache = mpool_cache_at(arena->slot);
+    return cache || arena->slot >= mpool_this_thread->slot_count || !heap->cache_budget
+               ? cache
+               : new_cache(arena);
 }

@@ -14,11 +14,4 @@ void mpool_threads_after_fork(mpool_mutex_t *lock);
 /* Locks the heap, and returns this thread's cache of the arena; NULL if it can't have one. */
 mpool_cache_t *mpool_heap_lock_with_cache(mpool_arena_t *arena);
 
-/* Between these two, no thread is in its cache of the heap. The heap stays locked after both. */
-void mpool_heap_lock_and_pause_caches(mpool_heap_t *heap);
-void mpool_heap_resume_caches(mpool_heap_t *heap);
-
-/* Locks the heap and empties every thread's cache of it; true if any held a block. */
-bool mpool_heap_lock_and_reclaim(mpool_heap_t *heap);
-
 #endif

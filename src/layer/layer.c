@@ -42,6 +42,13 @@ static mpool_status_t forward_trim(mpool_module_t *self)
                              : layer->slots.inner->trim(layer->slots.inner);
 }
 
+static mpool_status_t forward_reset_peak(mpool_module_t *self)
+{
+    const mpool_layer_t *layer = (mpool_layer_t *)self;
+    return layer->slots.reset_peak ? layer->slots.reset_peak(layer->below)
+                                   : layer->slots.inner->reset_peak(layer->slots.inner);
+}
+
 static void forward_stats(mpool_module_t *self, mpool_stats_t *stats)
 {
     MPOOL_BELOW((mpool_layer_t *)self, stats, stats);
@@ -78,6 +85,7 @@ void mpool_layer_init(mpool_layer_t *layer)
         IF_BELOW(copy),
         IF_BELOW(zero),
         IF_BELOW(resize),
+        IF_BELOW(reset_peak),
         IF_BELOW(stream_alloc),
         IF_BELOW(stream_free),
         IF_BELOW(extension)};

@@ -17,6 +17,8 @@
 #include <stdio.h>
 
 #define EXTENSION "base.tiers"
+#define CLASSED_SHIFT 31U /* larger requests are always tried */
+#define CLASSES MPOOL_CLASSES_BELOW(CLASSED_SHIFT)
 #define PERIOD_MS 100
 #define SEARCHES_PER_PERIOD 8
 
@@ -73,11 +75,11 @@ MPOOL_INLINE atomic_uint *refusal_of(tiers_t *tiers, const alloc_args_t *args)
 {
     const mpool_vacancy_t *vacancy = tiers->plan.vacancy;
     size_t last = mpool_last_offset(args->size, args->align - 1);
-    if (args->align > MPOOL_PAGE || last >> MPOOL_LARGEST_SHIFT)
+    if (args->align > MPOOL_PAGE || last >> CLASSED_SHIFT)
         return NULL;
     size_t cpu = vacancy->domain_count > 1 ? (size_t)sched_getcpu() : SIZE_MAX;
     size_t domain = cpu < vacancy->cpu_count ? vacancy->cpu_domains[cpu] : 0;
-    return &tiers->refused_at[domain * MPOOL_CLASSES + mpool_class_of(last)];
+    return &tiers->refused_at[domain * CLASSES + mpool_class_of(last)];
 }
 
 static void start_period(tiers_t *tiers)
@@ -191,16 +193,16 @@ static bool tiers_inspect(mpool_module_t *module, const void *block, size_t *siz
     return tier->inspect && tier->inspect(tier, block, size, align);
 }
 
-/* For a tier that can only move its blocks itself. */
-static mpool_status_t realloc_or_move(mpool_module_t *module, void *block, size_t size,
-                                      void **resized)
+/* The tier goes first, since it may be able to grow the block without a copy. */
+static mpool_status_t tiers_realloc(mpool_module_t *module, void *block, size_t size,
+                                    void **resized)
 {
     mpool_module_t *tier = tier_of(tiers_of(module), block);
     mpool_saved_error_t saved = mpool_error_save();
     mpool_status_t status =
         after_release(tiers_of(module), tier, tier->realloc(tier, block, size, resized));
     if (status == MPOOL_ERR_NO_MEMORY && tier->inspect)
-        status = mpool_move(module, block, size, resized);
+        status = mpool_move(module, block, size, 0, resized);
     return mpool_error_conclude(saved, status);
 }
 
@@ -243,6 +245,13 @@ static mpool_status_t tiers_trim(mpool_module_t *module)
         plan->first && plan->first->trim ? plan->first->trim(plan->first) : MPOOL_OK;
     start_period(tiers_of(module));
     return status == MPOOL_OK && plan->second->trim ? plan->second->trim(plan->second) : status;
+}
+
+static mpool_status_t tiers_reset_peak(mpool_module_t *module)
+{
+    const mpool_tiers_plan_t *plan = &tiers_of(module)->plan;
+    mpool_status_t status = plan->first ? plan->first->reset_peak(plan->first) : MPOOL_OK;
+    return status == MPOOL_OK ? plan->second->reset_peak(plan->second) : status;
 }
 
 static void tiers_stats(mpool_module_t *module, mpool_stats_t *stats)
@@ -293,6 +302,8 @@ static mpool_module_t common_slots(const mpool_module_t *first, const mpool_modu
                              IF_BOTH(release_memory),
                              IF_BOTH(lend),
                              IF_BOTH(resize),
+                             IF_BOTH(realloc),
+                             IF_BOTH(reset_peak),
                              IF_BOTH(stream_alloc),
                              IF_BOTH(stream_free),
                              IF_EITHER(inspect),
@@ -302,9 +313,6 @@ static mpool_module_t common_slots(const mpool_module_t *first, const mpool_modu
                              .finalize = tiers_finalize,
                              .stats = tiers_stats,
                              .extension = tiers_extension};
-    if (first->realloc && second->realloc)
-        module.realloc = module.resize && first->inspect && second->inspect ? mpool_resize_or_move
-                                                                            : realloc_or_move;
     return module;
 }
 
@@ -312,7 +320,7 @@ mpool_status_t mpool_tiers_wrap(const mpool_tiers_plan_t *plan, mpool_module_t *
 {
     size_t domains = plan->vacancy ? plan->vacancy->domain_count : 1;
     tiers_t *tiers =
-        mpool_metadata_alloc(sizeof *tiers + domains * MPOOL_CLASSES * sizeof tiers->refused_at[0]);
+        mpool_metadata_alloc(sizeof *tiers + domains * CLASSES * sizeof tiers->refused_at[0]);
     if (!tiers)
         return MPOOL_FAIL_METADATA();
     tiers->module = common_slots(plan->first ? plan->first : plan->second, plan->second);

@@ -72,7 +72,8 @@ static mpool_status_t load(void)
     mpool_status_t status = check();
     if (status != MPOOL_OK || (status = mpool_ucx_open(&library)) != MPOOL_OK)
         return status;
-    if (!(munmap_code = mpool_libc_function("munmap")))
+    munmap_code = mpool_libc_function("munmap");
+    if (!munmap_code)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "the C library's munmap can't be found, as in a "
                                                  "static program; " MPOOL_USE_MANUAL_TEXT);
     return MPOOL_OK;

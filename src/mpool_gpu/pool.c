@@ -26,7 +26,8 @@ static mpool_status_t obtain(mpool_gpu_pool_t *gpu, void *block, size_t size, si
         if (status != MPOOL_ERR_NO_MEMORY || round == MOST_WAITS)
             return mpool_error_conclude(saved, status);
         mpool_pending_wait(&gpu->pending);
-        mpool_wait_unless_called_out(mpool_others_are_done, &gpu->pending.in_transit);
+        mpool_wait_unless_called_out(mpool_others_are_done, &gpu->pending.in_transit,
+                                     MPOOL_PATIENCE);
         if (gpu->pending.collected == collected)
             return mpool_error_conclude(saved, status);
     }

@@ -90,6 +90,21 @@ static mpool_status_t map(void *directory, mpool_segment_t *segment)
     return MPOOL_OK;
 }
 
+static void punch(void *directory, const mpool_segment_t *segment, void *base, size_t size)
+{
+    (void)directory, (void)segment;
+    madvise(base, size, MADV_REMOVE);
+}
+
+static bool can_punch(const char *directory)
+{
+    int file = open_nameless(directory);
+    bool can = file >= 0 && fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, 1) == 0;
+    if (file >= 0)
+        close(file);
+    return can;
+}
+
 mpool_status_t mpool_pmem_source(const char *directory, mpool_source_t *source)
 {
     char *absolute = realpath(directory, NULL);
@@ -100,6 +115,7 @@ mpool_status_t mpool_pmem_source(const char *directory, mpool_source_t *source)
     source->flags = MPOOL_SOURCE_ZEROED;
     source->arg = absolute;
     source->map = map;
+    source->punch = can_punch(absolute) ? punch : NULL;
     source->close = free;
     return MPOOL_OK;
 }

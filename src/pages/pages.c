@@ -105,10 +105,41 @@ static void unmap(void *arg, const mpool_segment_t *segment)
     munmap(segment->base, segment->size);
 }
 
+/* It fails under mlockall(), and the heap counts on the zeros. */
 static void discard(void *arg, void *base, size_t size)
 {
     (void)arg;
-    madvise(base, size, MADV_DONTNEED);
+    if (madvise(base, size, MADV_DONTNEED) != 0)
+        memset(base, 0, size);
+}
+
+static void punch(void *arg, const mpool_segment_t *segment, void *base, size_t size)
+{
+    (void)arg, (void)segment;
+    if (madvise(base, size, MADV_DONTNEED) != 0 && munlock(base, size) == 0)
+        madvise(base, size, MADV_DONTNEED);
+}
+
+/* Huge pages stay reserved for a mapping until that is replaced. */
+static void punch_reserved(void *arg, const mpool_segment_t *segment, void *base, size_t size)
+{
+    (void)arg, (void)segment;
+    if (mmap(base, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1,
+             0) == base)
+        madvise(base, size, MADV_DONTFORK);
+}
+
+/* Never MREMAP_FIXED, whose address UCX 1.13's hooks lose. The range keeps its policy and advice.
+ */
+static bool remap(void *arg, mpool_segment_t *segment, size_t size)
+{
+    (void)arg;
+    void *base = mremap(segment->base, segment->size, size, MREMAP_MAYMOVE);
+    if (base == MAP_FAILED)
+        return false;
+    segment->base = base;
+    segment->size = size;
+    return true;
 }
 
 mpool_source_t mpool_pages_source(mpool_pages_t pages, bool scarce)
@@ -118,10 +149,13 @@ mpool_source_t mpool_pages_source(mpool_pages_t pages, bool scarce)
     return (mpool_source_t){.struct_size = sizeof(mpool_source_t),
                             .capabilities = MPOOL_CAN_CPU_ACCESS | MPOOL_CAN_MPI_ALLOC_MEM |
                                             (lazy ? MPOOL_CAN_FORK : 0),
-                            .flags = MPOOL_SOURCE_ZEROED | (reserved ? 0 : MPOOL_SOURCE_ALIGNS),
+                            .flags = MPOOL_SOURCE_ZEROED | MPOOL_SOURCE_DISCARD_ZEROES |
+                                     (reserved ? 0 : MPOOL_SOURCE_ALIGNS),
                             .granularity = mpool_pages_size(pages),
                             .unmap = unmap,
-                            .discard = lazy ? discard : NULL};
+                            .discard = lazy ? discard : NULL,
+                            .punch = reserved ? punch_reserved : punch,
+                            .remap = lazy ? remap : NULL};
 }
 
 mpool_status_t mpool_pages_fail_map(size_t size, mpool_pages_t pages)

@@ -16,7 +16,7 @@ typedef struct {
 
 /* A table ends with a row of zeros. */
 #define MPOOL_OPTION_EACH(row, table)                                                              \
-    for (const mpool_option_t *row = (table); (row)->name; (row)++)
+    for (const mpool_option_t *(row) = (table); (row)->name; (row)++)
 
 /* Copies a component's table into metadata and checks it. Its rows may be another release's. */
 mpool_status_t mpool_option_table_copy(const mpool_option_t *rows, mpool_option_t **table);

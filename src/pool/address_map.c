@@ -8,13 +8,19 @@
 
 #define ROOT_SHIFT 40U
 
+typedef struct hole {
+    struct hole *next; /* at a higher address */
+    const char *base;
+    size_t size;
+} hole_t;
+
 typedef struct claim {
     _Atomic(mpool_t *) pool;
     _Atomic(mpool_module_t *) module;
     _Atomic(char *) base;
     atomic_size_t size;
     _Atomic(void *) record;
-    atomic_bool has_holes;
+    hole_t *holes;
     _Atomic(struct claim *) outer; /* or the next spare */
     mpool_list_t link;
 } claim_t;
@@ -42,9 +48,9 @@ MPOOL_INLINE claim_t *claim_of(uintptr_t address, const mpool_t *pool, unsigned 
 
 MPOOL_INLINE mpool_owner_t owner_of(claim_t *claim)
 {
-    return (mpool_owner_t){MPOOL_ACQUIRE(claim->pool),   MPOOL_ACQUIRE(claim->module),
-                           MPOOL_ACQUIRE(claim->base),   MPOOL_ACQUIRE(claim->size),
-                           MPOOL_ACQUIRE(claim->record), MPOOL_ACQUIRE(claim->has_holes)};
+    return (mpool_owner_t){MPOOL_ACQUIRE(claim->pool), MPOOL_ACQUIRE(claim->module),
+                           MPOOL_ACQUIRE(claim->base), MPOOL_ACQUIRE(claim->size),
+                           MPOOL_ACQUIRE(claim->record)};
 }
 
 bool mpool_address_map_find(const void *address, const mpool_t *pool, mpool_owner_t *owner)
@@ -65,6 +71,19 @@ mpool_t *mpool_find(const void *ptr)
     return mpool_address_map_find(ptr, NULL, &owner) ? owner.pool : NULL;
 }
 
+static bool stock_up(void)
+{
+    if (!spare_claims)
+        spare_claims = mpool_metadata_alloc(sizeof *spare_claims);
+    return spare_claims && mpool_radix_prepare(&tree);
+}
+
+static void add_spare(claim_t *claim)
+{
+    MPOOL_RELEASE(claim->outer, spare_claims);
+    spare_claims = claim;
+}
+
 static mpool_status_t insert_locked(const mpool_owner_t *owner, const mpool_t *host)
 {
     uintptr_t first = (uintptr_t)owner->base;
@@ -77,9 +96,7 @@ static mpool_status_t insert_locked(const mpool_owner_t *owner, const mpool_t *h
                           "the %zu bytes at %p overlap another pool's memory; use a range of its "
                           "own, or one within a single block",
                           owner->size, (void *)owner->base);
-    if (!spare_claims)
-        spare_claims = mpool_metadata_alloc(sizeof *spare_claims);
-    if (!spare_claims || !mpool_radix_prepare(&tree))
+    if (!stock_up())
         return MPOOL_FAIL_METADATA();
     claim_t *claim = spare_claims;
     spare_claims = MPOOL_LOAD(claim->outer);
@@ -88,7 +105,6 @@ static mpool_status_t insert_locked(const mpool_owner_t *owner, const mpool_t *h
     MPOOL_RELEASE(claim->base, owner->base);
     MPOOL_RELEASE(claim->size, owner->size);
     MPOOL_RELEASE(claim->record, owner->record);
-    MPOOL_RELEASE(claim->has_holes, false);
     MPOOL_RELEASE(claim->outer, outer);
     mpool_list_append(&claims, &claim->link);
     mpool_radix_paint(&tree, first, last, claim);
@@ -108,6 +124,28 @@ mpool_status_t mpool_address_map_insert(const mpool_owner_t *owner, const mpool_
     return status;
 }
 
+void *mpool_address_map_reserve(void)
+{
+    mpool_lock(MPOOL_LOCK_ADDRESS_MAP);
+    claim_t *claim = stock_up() ? spare_claims : NULL;
+    if (claim) {
+        spare_claims = MPOOL_LOAD(claim->outer);
+        tree.promised++;
+    }
+    mpool_unlock(MPOOL_LOCK_ADDRESS_MAP);
+    return claim;
+}
+
+mpool_status_t mpool_address_map_insert_reserved(void *reservation, const mpool_owner_t *owner)
+{
+    mpool_lock(MPOOL_LOCK_ADDRESS_MAP);
+    add_spare(reservation);
+    tree.promised--;
+    mpool_status_t status = insert_locked(owner, NULL);
+    mpool_unlock(MPOOL_LOCK_ADDRESS_MAP);
+    return status;
+}
+
 void mpool_address_map_remove(const mpool_t *pool, const void *base)
 {
     mpool_lock(MPOOL_LOCK_ADDRESS_MAP);
@@ -118,19 +156,43 @@ void mpool_address_map_remove(const mpool_t *pool, const void *base)
                           MPOOL_LOAD(claim->outer));
         tree.recycled++;
         mpool_list_remove(&claim->link);
-        MPOOL_RELEASE(claim->outer, spare_claims);
-        spare_claims = claim;
+        add_spare(claim);
+        for (hole_t *hole; (hole = claim->holes); mpool_metadata_free(hole))
+            claim->holes = hole->next;
     }
     mpool_unlock(MPOOL_LOCK_ADDRESS_MAP);
 }
 
-void mpool_address_map_mark_holes(const mpool_t *pool, const void *base)
+bool mpool_address_map_add_hole(const mpool_t *pool, const void *base, size_t size)
 {
     mpool_lock(MPOOL_LOCK_ADDRESS_MAP);
     claim_t *claim = claim_of((uintptr_t)base, pool, tree.recycled);
-    if (claim)
-        claim->has_holes = true;
+    hole_t *hole = claim ? mpool_metadata_alloc(sizeof *hole) : NULL;
+    if (hole) {
+        hole_t **link = &claim->holes;
+        while (*link && (*link)->base < (const char *)base)
+            link = &(*link)->next;
+        *hole = (hole_t){*link, base, size};
+        *link = hole;
+    }
     mpool_unlock(MPOOL_LOCK_ADDRESS_MAP);
+    return hole != NULL;
+}
+
+bool mpool_address_map_next_piece(const mpool_owner_t *claim, char *from, mpool_owner_t *piece)
+{
+    const char *end = claim->base + claim->size;
+    mpool_lock(MPOOL_LOCK_ADDRESS_MAP);
+    const claim_t *found = claim_of((uintptr_t)claim->base, claim->pool, tree.recycled);
+    const hole_t *hole = found ? found->holes : NULL;
+    for (; hole && hole->base <= from; hole = hole->next)
+        from += hole->base == from ? hole->size : 0;
+    end = hole ? hole->base : end;
+    mpool_unlock(MPOOL_LOCK_ADDRESS_MAP);
+    *piece = *claim;
+    piece->base = from;
+    piece->size = (size_t)(end - from);
+    return from < end;
 }
 
 void mpool_address_map_each(void (*visit)(const mpool_owner_t *owner))

@@ -11,17 +11,25 @@ typedef struct {
     mpool_module_t *module;
     char *base;
     size_t size;
-    void *record;   /* the claimant's own */
-    bool has_holes; /* parts of it were given back for good */
+    void *record; /* the claimant's own */
 } mpool_owner_t;
 
 /* All of the range must be unclaimed or, given a `host`, lie directly in one claim of that pool. */
 mpool_status_t mpool_address_map_insert(const mpool_owner_t *owner, const mpool_t *host);
 
+/* Sets aside the memory for one insertion, which the second call then makes; NULL if there is none.
+ */
+void *mpool_address_map_reserve(void);
+mpool_status_t mpool_address_map_insert_reserved(void *reservation, const mpool_owner_t *owner);
+
 /* The claim must have none inside it. This needs no memory. */
 void mpool_address_map_remove(const mpool_t *pool, const void *base);
 
-void mpool_address_map_mark_holes(const mpool_t *pool, const void *base);
+/* Notes that part of a claim is given back for good; false if there is no memory for that. */
+bool mpool_address_map_add_hole(const mpool_t *pool, const void *base, size_t size);
+
+/* The first run of the pool's claim from `from` on that has no hole; false at the claim's end. */
+bool mpool_address_map_next_piece(const mpool_owner_t *claim, char *from, mpool_owner_t *piece);
 
 /* The innermost claim at `address`; with a `pool`, the innermost of that pool. */
 bool mpool_address_map_find(const void *address, const mpool_t *pool, mpool_owner_t *owner);

@@ -21,6 +21,7 @@ static void set_state(mpool_t *pool, mpool_pool_state_t state)
 {
     pool->state = (int)state;
     pool->cache_slot = MPOOL_NO_SLOT;
+    pool->near_slot = 0;
 }
 
 static void disown_unless_forkable(mpool_t *pool)
@@ -110,7 +111,7 @@ static bool try_acquire(const void *pool)
 
 bool mpool_handle_acquire(mpool_t *pool)
 {
-    return mpool_wait_unless_called_out(try_acquire, pool);
+    return mpool_wait_unless_called_out(try_acquire, pool, MPOOL_FOREVER);
 }
 
 void mpool_handle_release(mpool_t *pool)

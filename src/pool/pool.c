@@ -1,6 +1,7 @@
 /* What a handle answers by itself, and its segments as its observers hear of them. */
 #include "pool/pool.h"
 
+#include "util/log.h"
 #include "util/wait.h"
 
 mpool_module_t mpool_empty_module = {.struct_size = sizeof mpool_empty_module};
@@ -107,10 +108,31 @@ void mpool_pool_tell_discard(void *base, size_t size)
     mpool_observers_tell_range(&mpool_process_observers, base, size);
 }
 
-void mpool_pool_tell_punch(mpool_t *pool, void *base, size_t size)
+bool mpool_pool_tell_punch(mpool_t *pool, void *base, size_t size)
 {
     mpool_owner_t segment;
-    mpool_address_map_mark_holes(pool, base);
-    if (mpool_address_map_find(base, pool, &segment))
+    bool goes = mpool_address_map_find(base, pool, &segment) &&
+                mpool_address_map_add_hole(pool, base, size);
+    if (goes)
         tell(&segment, MPOOL_EVENT_PUNCHING, base, size);
+    return goes;
+}
+
+void *mpool_pool_begin_move(mpool_t *pool, void *base)
+{
+    void *reservation = mpool_address_map_reserve();
+    if (reservation)
+        mpool_unclaim(pool, base);
+    return reservation;
+}
+
+/* An observer that pins came too late to stop the move, and pins the segment itself afterwards. */
+void mpool_pool_end_move(void *move, const mpool_owner_t *segment)
+{
+    if (mpool_address_map_insert_reserved(move, segment) == MPOOL_OK)
+        tell(segment, MPOOL_EVENT_CLAIMED, segment->base, segment->size);
+    else
+        mpool_log(MPOOL_LOG_WARNING,
+                  "a pool's range was unmapped before the pool was destroyed: %s",
+                  mpool_last_error());
 }

@@ -21,6 +21,7 @@ typedef enum {
 struct mpool {
     /* The slot through which mpool_alloc() reaches a thread's cache of the pool, if it may. */
     _Atomic uint32_t cache_slot;
+    _Atomic uint32_t near_slot; /* the same if every thread has such a slot, or else 0 */
     size_t default_align;
     const uint32_t *cpu_slots; /* for MPOOL_SLOT_BY_CPU */
     size_t cpu_count;
@@ -87,6 +88,13 @@ void mpool_pool_end_partial_release(mpool_t *pool);
 
 /* Between those two: tells that the range is about to be discarded, or given back for good. */
 void mpool_pool_tell_discard(void *base, size_t size);
-void mpool_pool_tell_punch(mpool_t *pool, void *base, size_t size);
+bool mpool_pool_tell_punch(mpool_t *pool, void *base, size_t size); /* false: it must stay */
+
+/*
+ * Between them too: a whole segment's pages may move. Observers hear it go and come back. The
+ * first returns NULL if it must stay; otherwise the second, with its new range, can't fail.
+ */
+void *mpool_pool_begin_move(mpool_t *pool, void *base);
+void mpool_pool_end_move(void *move, const mpool_owner_t *segment);
 
 #endif

@@ -15,7 +15,8 @@ static mpool_status_t copy(mpool_module_t *module, void *to, const void *from, s
     return module->copy(module, to, from, size);
 }
 
-mpool_status_t mpool_move(mpool_module_t *module, void *block, size_t size, void **moved)
+mpool_status_t mpool_move(mpool_module_t *module, void *block, size_t size, unsigned flags,
+                          void **moved)
 {
     size_t old_size = 0;
     size_t align = 0;
@@ -26,7 +27,7 @@ mpool_status_t mpool_move(mpool_module_t *module, void *block, size_t size, void
         return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
                           "the block can't grow in place, and this pool has no way to copy it");
     void *target = NULL;
-    mpool_status_t status = module->alloc(module, size, align, 0, &target);
+    mpool_status_t status = module->alloc(module, size, align, flags, &target);
     if (status != MPOOL_OK)
         return status;
     status = copy(module, target, block, mpool_min(size, old_size));
@@ -39,14 +40,14 @@ mpool_status_t mpool_move(mpool_module_t *module, void *block, size_t size, void
     return status;
 }
 
-mpool_status_t mpool_resize_or_move(mpool_module_t *module, void *block, size_t size,
-                                    void **resized)
+mpool_status_t mpool_resize_or(mpool_module_t *module, void *block, size_t size, void **resized,
+                               mpool_status_t (*move)(mpool_module_t *, void *, size_t, void **))
 {
     bool in_place = false;
     mpool_status_t status = module->resize(module, block, size, &in_place);
     if (status == MPOOL_OK && !in_place) {
         mpool_saved_error_t saved = mpool_error_save();
-        status = mpool_move(module, block, size, resized);
+        status = move(module, block, size, resized);
         /* The attempt emptied the caches, one of which may have held the block's neighbour. */
         if (status == MPOOL_ERR_NO_MEMORY)
             module->resize(module, block, size, &in_place);
@@ -55,4 +56,15 @@ mpool_status_t mpool_resize_or_move(mpool_module_t *module, void *block, size_t 
     if (in_place)
         *resized = block;
     return status;
+}
+
+static mpool_status_t move_plainly(mpool_module_t *module, void *block, size_t size, void **moved)
+{
+    return mpool_move(module, block, size, 0, moved);
+}
+
+mpool_status_t mpool_resize_or_move(mpool_module_t *module, void *block, size_t size,
+                                    void **resized)
+{
+    return mpool_resize_or(module, block, size, resized, move_plainly);
 }

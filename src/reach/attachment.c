@@ -12,6 +12,7 @@ typedef struct pinned {
     _Atomic(void *) key;
     /* While `pin` runs it is in the tree already, so that its segment's end is noticed. */
     atomic_size_t pending_size;
+    size_t painted_size;
     pthread_t pinner;
     bool abandoned; /* the segment ended meanwhile */
     struct pinned *next_spare, *next_made;
@@ -65,28 +66,24 @@ static mpool_status_t add_record(mpool_attachment_t *attachment, const mpool_own
 {
     mpool_owner_t now;
     if (record_of(attachment, segment->base) ||
-        !mpool_address_map_find(segment->base, segment->pool, &now) || now.base != segment->base ||
-        now.size != segment->size)
+        !mpool_address_map_find(segment->base, segment->pool, &now) ||
+        (char *)segment->base + segment->size > (char *)now.base + now.size)
         return MPOOL_OK;
-    if (now.has_holes)
-        return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
-                          "the pool has unmapped parts of its segments, which can't be pinned; "
-                          "attach before it is trimmed or full");
     void *other = NULL;
-    if (mpool_radix_find_other(&attachment->tree, (uintptr_t)now.base >> MPOOL_RADIX_PAGE_BITS,
-                               ((uintptr_t)now.base + now.size - 1) >> MPOOL_RADIX_PAGE_BITS, NULL,
-                               &other))
+    if (mpool_radix_find_other(
+            &attachment->tree, (uintptr_t)segment->base >> MPOOL_RADIX_PAGE_BITS,
+            ((uintptr_t)segment->base + segment->size - 1) >> MPOOL_RADIX_PAGE_BITS, NULL, &other))
         return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
                           "can't register a pool whose ranges share a page");
     if (!stock_up(attachment))
         return MPOOL_FAIL_METADATA();
     pinned_t *pinned = *record = attachment->spare;
     attachment->spare = pinned->next_spare;
-    pinned->base = now.base;
-    pinned->pending_size = now.size;
+    pinned->base = segment->base;
+    pinned->pending_size = pinned->painted_size = segment->size;
     pinned->pinner = pthread_self();
     pinned->abandoned = false;
-    paint(attachment, now.base, now.size, pinned);
+    paint(attachment, segment->base, segment->size, pinned);
     return MPOOL_OK;
 }
 
@@ -156,8 +153,8 @@ static void unpin(mpool_attachment_t *attachment, void *base)
     }
     size_t size = pinned ? atomic_exchange(&pinned->size, 0) : 0;
     void *key = size ? pinned->key : NULL;
-    if (size || (pinned && pinned->pending_size)) {
-        paint(attachment, base, size + pinned->pending_size, NULL);
+    if (pinned) {
+        paint(attachment, base, pinned->painted_size, NULL);
         pinned->abandoned = true;
     }
     if (size)
@@ -167,13 +164,29 @@ static void unpin(mpool_attachment_t *attachment, void *base)
         call_unpin(attachment, base, size, key);
 }
 
+/* A segment with holes has a record for each piece. */
+static void unpin_range(mpool_attachment_t *attachment, const char *base, size_t size)
+{
+    for (;;) {
+        void *found = NULL;
+        mpool_lock(MPOOL_LOCK_REACH);
+        mpool_radix_find_other(&attachment->tree, (uintptr_t)base >> MPOOL_RADIX_PAGE_BITS,
+                               ((uintptr_t)base + size - 1) >> MPOOL_RADIX_PAGE_BITS, NULL, &found);
+        char *piece = found ? ((pinned_t *)found)->base : NULL;
+        mpool_unlock(MPOOL_LOCK_REACH);
+        if ((uintptr_t)piece - (uintptr_t)base >= size)
+            return;
+        unpin(attachment, piece);
+    }
+}
+
 static mpool_status_t observe(const mpool_event_t *event, void *arg)
 {
     mpool_attachment_t *attachment = arg;
     if (event->kind == MPOOL_EVENT_CLAIMED)
         return pin(attachment, event->segment);
     if (event->kind == MPOOL_EVENT_UNCLAIMED)
-        unpin(attachment, event->base);
+        unpin_range(attachment, event->base, event->size);
     if (event->kind == MPOOL_EVENT_POOL_ENDED)
         attachment->has_ended = true;
     /* The registrations are the parent's, so no key is found and nothing is unpinned. */
@@ -191,15 +204,19 @@ static mpool_observer_t observer_for(mpool_attachment_t *attachment)
 static mpool_status_t pin_existing(mpool_attachment_t *attachment)
 {
     mpool_t *pool = attachment->pool;
-    mpool_wait_unless_called_out(mpool_others_are_done, &pool->partial_releases);
+    mpool_wait_unless_called_out(mpool_others_are_done, &pool->partial_releases, MPOOL_FOREVER);
     if (pool->partial_releases)
         return MPOOL_FAIL(MPOOL_ERR_BUSY,
                           "the pool is being trimmed; attach outside its release callbacks");
     mpool_owner_t *segments = NULL;
     size_t count = 0;
     mpool_status_t status = mpool_address_map_list(pool, &segments, &count);
-    for (size_t i = 0; i < count && status == MPOOL_OK; i++)
-        status = pin(attachment, &segments[i]);
+    for (size_t i = 0; i < count; i++) {
+        mpool_owner_t piece = {.base = segments[i].base};
+        while (status == MPOOL_OK &&
+               mpool_address_map_next_piece(&segments[i], piece.base + piece.size, &piece))
+            status = pin(attachment, &piece);
+    }
     mpool_metadata_free(segments);
     return status;
 }

@@ -28,7 +28,7 @@ bool mpool_extents_stock_up(mpool_extents_t *extents)
     return true;
 }
 
-static bool make_bins_for(mpool_extents_t *extents, uint64_t count)
+bool mpool_extents_make_bins_for(mpool_extents_t *extents, uint64_t count)
 {
     uint32_t bin_count = mpool_extents_bin_of(count) + 1;
     if (bin_count <= extents->bin_count)
@@ -57,7 +57,7 @@ static void append_free(mpool_extents_t *extents, mpool_extent_id_t fence, uint6
 
 mpool_extent_id_t mpool_extents_add_range(mpool_extents_t *extents, uint64_t start, uint64_t count)
 {
-    if (!mpool_extents_prepare(extents) || !make_bins_for(extents, count))
+    if (!mpool_extents_prepare(extents) || !mpool_extents_make_bins_for(extents, count))
         return 0;
     mpool_extent_id_t fence = mpool_extents_new_node(extents);
     extents->nodes[fence] = (mpool_extent_t){
@@ -70,7 +70,7 @@ bool mpool_extents_grow_range(mpool_extents_t *extents, mpool_extent_id_t fence,
 {
     const mpool_extent_t *end = &extents->nodes[fence];
     uint64_t count = end->start - extents->nodes[end->after].start + extra;
-    if (!mpool_extents_prepare(extents) || !make_bins_for(extents, count))
+    if (!mpool_extents_prepare(extents) || !mpool_extents_make_bins_for(extents, count))
         return false;
     append_free(extents, fence, extra);
     return true;
@@ -102,18 +102,6 @@ bool mpool_extents_resize(mpool_extents_t *extents, mpool_extent_id_t id, uint64
     return true;
 }
 
-void mpool_extents_take_part(mpool_extents_t *extents, mpool_extent_id_t id, uint64_t start,
-                             uint64_t count)
-{
-    mpool_extent_t *extent = &extents->nodes[id];
-    mpool_extents_unlist(extents, id);
-    if (start > extent->start)
-        mpool_extents_split_front(extents, id, start - extent->start);
-    if (extent->count > count)
-        mpool_extents_list(extents, mpool_extents_split(extents, id, count));
-    extent->prev = MPOOL_EXTENT_USED;
-}
-
 uint64_t mpool_extents_largest_free(const mpool_extents_t *extents)
 {
     unsigned word = MPOOL_BIN_WORDS;
@@ -123,7 +111,8 @@ uint64_t mpool_extents_largest_free(const mpool_extents_t *extents)
         return 0;
     unsigned bin = (word - 1) * 64 + mpool_highest_bit(extents->occupied[word - 1]);
     uint64_t largest = 0;
-    for (mpool_extent_id_t id = extents->bins[bin]; id; id = extents->nodes[id].next)
+    for (mpool_extent_id_t id = extents->bins[bin], left = 64; id && left--;
+         id = extents->nodes[id].next)
         largest = mpool_max(largest, extents->nodes[id].count);
     return largest;
 }

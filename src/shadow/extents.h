@@ -41,6 +41,7 @@ void mpool_extents_destroy(mpool_extents_t *extents);
 
 /* Each of these returns 0 or false if there is no memory for metadata, and changes nothing. */
 bool mpool_extents_stock_up(mpool_extents_t *extents);
+bool mpool_extents_make_bins_for(mpool_extents_t *extents, uint64_t count);
 mpool_extent_id_t mpool_extents_add_range(mpool_extents_t *extents, uint64_t start, uint64_t count);
 bool mpool_extents_grow_range(mpool_extents_t *extents, mpool_extent_id_t fence, uint64_t extra);
 
@@ -50,10 +51,7 @@ void mpool_extents_remove_range(mpool_extents_t *extents, mpool_extent_id_t fenc
 /* Resizes in place if the extent after it allows. Call mpool_extents_prepare() first. */
 bool mpool_extents_resize(mpool_extents_t *extents, mpool_extent_id_t id, uint64_t count);
 
-/* Allocates exactly this part of a free extent. Call mpool_extents_prepare() first. */
-void mpool_extents_take_part(mpool_extents_t *extents, mpool_extent_id_t id, uint64_t start,
-                             uint64_t count);
-
+/* Exact, unless more than 64 extents are within 1% of it. */
 uint64_t mpool_extents_largest_free(const mpool_extents_t *extents);
 
 /* The allocated extent of this range that holds `index`, or 0. Linear in the range's extents. */
@@ -211,6 +209,19 @@ MPOOL_INLINE mpool_extent_id_t mpool_extents_take(mpool_extents_t *extents, uint
         mpool_extents_list(extents, mpool_extents_split(extents, id, count));
     nodes[id].prev = MPOOL_EXTENT_USED;
     return id;
+}
+
+/* Allocates exactly this part of a free extent. Call mpool_extents_prepare() first. */
+MPOOL_INLINE void mpool_extents_take_part(mpool_extents_t *extents, mpool_extent_id_t id,
+                                          uint64_t start, uint64_t count)
+{
+    mpool_extent_t *extent = &extents->nodes[id];
+    mpool_extents_unlist(extents, id);
+    if (start > extent->start)
+        mpool_extents_split_front(extents, id, start - extent->start);
+    if (extent->count > count)
+        mpool_extents_list(extents, mpool_extents_split(extents, id, count));
+    extent->prev = MPOOL_EXTENT_USED;
 }
 
 /* Frees, and merges with free neighbours at once. It needs no memory. */

@@ -1,6 +1,6 @@
 #include "util/lock.h"
 
-#define GLOBAL(rank) [rank] = {PTHREAD_MUTEX_INITIALIZER, rank, NULL, {NULL, NULL}}
+#define GLOBAL(number) [number] = {.mutex = PTHREAD_MUTEX_INITIALIZER, .rank = (number)}
 
 mpool_mutex_t mpool_global_mutexes[MPOOL_LOCK_COUNT] = {
     GLOBAL(MPOOL_LOCK_LIST),    GLOBAL(MPOOL_LOCK_RUNTIME),   GLOBAL(MPOOL_LOCK_POOLS),

@@ -32,7 +32,7 @@ static void add_spare(mpool_radix_t *tree, mpool_radix_node_t *node)
 /* Each end of a range splits at most one entry on each level. */
 bool mpool_radix_prepare(mpool_radix_t *tree)
 {
-    while (tree->spare_count < 2 * tree->root_shift / MPOOL_RADIX_BITS) {
+    while (tree->spare_count < (1 + tree->promised) * 2 * tree->root_shift / MPOOL_RADIX_BITS) {
         mpool_radix_node_t *node = mpool_metadata_alloc(sizeof *node);
         if (!node)
             return false;

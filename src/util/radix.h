@@ -31,6 +31,7 @@ typedef struct {
     mpool_radix_entry_t *root;
     unsigned root_shift; /* a multiple of MPOOL_RADIX_BITS */
     unsigned spare_count;
+    unsigned promised; /* later paintings whose nodes are kept back */
     atomic_ulong recycled;
     mpool_radix_node_t *spare, *made;
 } mpool_radix_t;

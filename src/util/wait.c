@@ -81,14 +81,15 @@ bool mpool_others_are_done(const void *counter)
     return *(const atomic_uint *)counter <= mpool_callout_share(counter);
 }
 
-bool mpool_wait_unless_called_out(mpool_condition_fn holds, const void *arg)
+bool mpool_wait_unless_called_out(mpool_condition_fn holds, const void *arg, uint64_t timeout)
 {
     MPOOL_ASSERT_UNLOCKED();
     if (!innermost)
-        return mpool_wait(holds, arg, MPOOL_FOREVER);
+        return mpool_wait(holds, arg, timeout);
     uint64_t start = mpool_os_nanoseconds();
-    bool held =
-        mpool_wait(holds, arg, CALLOUT_PATIENCE - mpool_min(innermost->waited, CALLOUT_PATIENCE));
+    bool held = mpool_wait(
+        holds, arg,
+        mpool_min(timeout, CALLOUT_PATIENCE - mpool_min(innermost->waited, CALLOUT_PATIENCE)));
     innermost->waited += mpool_os_nanoseconds() - start;
     return held;
 }

@@ -60,8 +60,8 @@ unsigned mpool_callout_share(const atomic_uint *counter);
 /* Whether the counter, an atomic_uint, has nothing but that share. */
 bool mpool_others_are_done(const void *counter);
 
-/* As mpool_wait(). All the waits inside one callout share 250 ms; outside, there is no limit. */
-bool mpool_wait_unless_called_out(mpool_condition_fn holds, const void *arg);
+/* As mpool_wait(), but all the waits inside one callout share 250 ms. */
+bool mpool_wait_unless_called_out(mpool_condition_fn holds, const void *arg, uint64_t timeout);
 
 /* Takes one off a counter that another thread may be waiting on. */
 static inline void mpool_count_down(atomic_uint *counter)

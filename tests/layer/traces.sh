@@ -23,8 +23,10 @@ the_report_has_the_programs_figures() {
 
 a_stored_trace_of_version_1_opens() {
     reports_the_known_calls "$top_srcdir/tests/stored/known.v1.trace"
-    exits 1 mpool_trace replay --hints size=56M "$top_srcdir/tests/stored/fragment.v1.trace"
-    says 'first failure at call 601'
+    exits 0 mpool_trace replay --hints size=56M "$top_srcdir/tests/stored/fragment.v1.trace"
+    says 'Replayed 801 calls'
+    exits 1 mpool_trace replay --hints size=16M "$top_srcdir/tests/stored/fragment.v1.trace"
+    says 'first failure at call 1[23][0-9]'
     exits 0 mpool_trace plot "$top_srcdir/tests/stored/trim.v1.trace"
     says '30.0 MiB reserved'
     says '1 segments of 2.0 MiB in all; 1 blocks use 100.0 KiB'
@@ -182,7 +184,7 @@ the_plot_is_xml_whatever_the_names() {
 print("".join(x.parse("plot.svg").getroot().itertext()).encode("ascii", "replace").decode())' >out
     says '^<b>&"[?]{3}: pool 1'
     says 'Segments at the first failure'
-    says '200 blocks use 25.4 MiB; the largest free run is 4.0 MiB'
+    says '200 blocks use 25.3 MiB; the largest free run is 3.5 MiB'
     says 'Refused: 16.0 MiB.*in smaller pieces'
     "$workload" known
     exits 0 mpool_trace plot trace

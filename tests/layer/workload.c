@@ -2,6 +2,7 @@
 #include "../support/require.h"
 
 #include <mpool/mpool.h>
+#include <mpool/rcache.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -35,10 +36,25 @@ static void known(void)
     kept = mpool_alloc(NULL, 1000, 0, 0);
 }
 
-/* Frees every other block, then asks for one that is larger than any gap. */
+static mpool_status_t pin(void *arg, void *base, size_t size, unsigned access, void **key)
+{
+    (void)arg, (void)size, (void)access;
+    *key = base;
+    return MPOOL_OK;
+}
+
+static void unpin(void *arg, void *base, size_t size, void *key)
+{
+    (void)arg, (void)base, (void)size, (void)key;
+}
+
+/* Frees every other block of a registered pool, then asks for one that is larger than any gap. */
 static void fragment(void)
 {
     static void *blocks[400];
+    mpool_registrar_t registrar = {sizeof registrar, pin, unpin, NULL};
+    mpool_attachment_t *attachment = NULL;
+    REQUIRE(mpool_attach(NULL, &registrar, MPOOL_ACCESS_LOCAL_WRITE, &attachment) == MPOOL_OK);
     uint64_t seed = 1;
     for (int i = 0; i < 400; i++, usleep(20))
         blocks[i] = mpool_alloc(NULL, 64 * KIB + next_random(&seed) % (128 * KIB), 0, 0);
@@ -47,6 +63,7 @@ static void fragment(void)
     kept = mpool_alloc(NULL, 16 * KIB * KIB, 0, 0);
     for (int i = 1; i < 400; i += 2, usleep(20))
         mpool_free(NULL, blocks[i]);
+    mpool_detach(attachment);
 }
 
 static void *churn_in(void *seed_at)

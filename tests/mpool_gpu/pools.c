@@ -119,7 +119,7 @@ TEST(small_blocks_never_strand_a_large_freed_one)
     finish(pool);
 }
 
-TEST(a_segment_with_holes_is_never_pinned)
+TEST(a_segments_holes_are_never_pinned)
 {
     mpool_t *pool = start("type=cuda:device");
     static ledger_t ledger;
@@ -127,10 +127,11 @@ TEST(a_segment_with_holes_is_never_pinned)
     mpool_attachment_t *attachment = NULL;
     void *block = mpool_realloc(pool, must_alloc(pool, 32 * MIB), MIB);
     OK(mpool_trim(pool));
-    FAILS(mpool_attach(pool, &registrar, 0, &attachment), MPOOL_ERR_NOT_SUPPORTED, "attach before");
+    OK(mpool_attach(pool, &registrar, 0, &attachment));
+    EQUAL(ledger.bytes, 2 * MIB);
     OK(mpool_free(pool, block));
     OK(mpool_trim(pool));
-    OK(mpool_attach(pool, &registrar, 0, &attachment));
+    EQUAL(ledger.bytes, 0);
     OK(mpool_detach(attachment));
     finish(pool);
 }

@@ -1,0 +1,142 @@
+/*
+ * Three rules. Caches are emptied when they would raise the high-water mark of what is handed out.
+ * Dirty free pages go when taking clean ones would leave far more resident than was lately in use.
+ * And a sweep, at the first call after each period, takes what lay unused through a whole period.
+ */
+#include "heap/decay.h"
+
+#include "heap/cache.h"
+#include "heap/depot.h"
+#include "heap/gaps.h"
+#include "heap/headroom.h"
+#include "heap/retention.h"
+#include "heap/runs.h"
+#include "util/os.h"
+
+/* What the caches may hold at a new peak: a share of it, or the slack if that is more. */
+#define CACHED_SHARE 64
+#define LEAST_SLACK (256 * MPOOL_KIB)
+#define MOST_SLACK (8 * MPOOL_MIB)
+#define THRASHING_MS 10
+
+/* Resident pages may pass the recent use by this share and this much. */
+#define DIRTY_SHARE 4
+#define DIRTY_SLACK (4 * MPOOL_MIB)
+
+static mpool_cache_t *cache_of(mpool_list_t *link)
+{
+    return MPOOL_CONTAINER_OF(link, mpool_cache_t, link);
+}
+
+/* With others running it is a guess, which costs no barrier. */
+static uint64_t cached_bytes(mpool_heap_t *heap)
+{
+    uint64_t bytes = heap->depot_bytes;
+    MPOOL_LIST_EACH (at, &heap->caches)
+        bytes += mpool_cache_bytes(cache_of(at));
+    return bytes;
+}
+
+void mpool_decay_check_caches(mpool_heap_t *heap, size_t size)
+{
+    mpool_decay_t *decay = &heap->decay;
+    uint64_t slack =
+        mpool_max(mpool_max(decay->slack, LEAST_SLACK), heap->out_bytes / CACHED_SHARE);
+    uint64_t cached = cached_bytes(heap);
+    if (cached > slack) {
+        /* Caches that are back just over the slack at once are all in use. */
+        uint64_t now = mpool_os_milliseconds();
+        if (now - decay->flushed_at < THRASHING_MS && cached < 4 * slack)
+            decay->slack = mpool_min(2 * slack, MOST_SLACK);
+        decay->flushed_at = now;
+        mpool_caches_reclaim(heap);
+    }
+    uint64_t held = heap->out_bytes + heap->depot_bytes + (size < heap->limit ? size : 0);
+    decay->high_water = mpool_max(decay->high_water, held + slack);
+}
+
+/* Returns how much is to go. */
+static uint64_t excess_dirty(mpool_heap_t *heap)
+{
+    mpool_decay_t *decay = &heap->decay;
+    uint64_t used = heap->used - mpool_headroom_clean(heap);
+    decay->took_clean_pages = false;
+    decay->most_used = mpool_max(decay->most_used, used);
+    uint64_t recent_use = mpool_max(decay->most_used, decay->used_before);
+    uint64_t margin = recent_use / DIRTY_SHARE + DIRTY_SLACK;
+    if (!mpool_heap_is_lazy(heap) || used + heap->dirty <= recent_use + margin ||
+        heap->dirty <= decay->dirty_allowed)
+        return 0;
+    return used + heap->dirty - recent_use - margin / 2;
+}
+
+/* Returns how much is to go, of what is stale. */
+static MPOOL_NOINLINE uint64_t sweep(mpool_heap_t *heap, uint64_t now)
+{
+    mpool_decay_t *decay = &heap->decay;
+    mpool_caches_freeze(heap);
+    MPOOL_LIST_EACH (at, &heap->caches)
+        mpool_cache_age(cache_of(at));
+    mpool_caches_thaw(heap);
+    mpool_depots_empty(heap);
+    mpool_headroom_release(heap, MPOOL_HEADROOM_UNUSED);
+    bool is_late = mpool_decay_is_overdue(heap, now);
+    *decay = (mpool_decay_t){.period = decay->period + 1 + is_late,
+                             .slack = decay->slack / 2,
+                             .most_used = heap->used,
+                             .used_before = is_late ? 0 : decay->most_used};
+    heap->period_end = now + MPOOL_PERIOD_MS;
+    heap->out_at_refill = UINT64_MAX;
+    if (!(heap->source.capabilities & MPOOL_CAN_CPU_ACCESS))
+        return 0;
+    uint64_t kept = mpool_heap_is_lazy(heap) ? heap->dirty : heap->reserved - heap->used;
+    return kept - mpool_min(kept, heap->idle_keep);
+}
+
+static MPOOL_NOINLINE void release_excess(mpool_heap_t *heap, uint64_t bytes)
+{
+    mpool_gaps_release(heap, (mpool_gaps_plan_t){bytes, .within = MPOOL_ALL_PAGES});
+    mpool_mutex_lock(&heap->lock);
+    heap->decay.dirty_allowed = heap->dirty + DIRTY_SLACK / 2;
+    mpool_mutex_unlock(&heap->lock);
+}
+
+static void catch_up(mpool_heap_t *heap)
+{
+    if (heap && mpool_os_milliseconds() >= MPOOL_LOAD(heap->period_end) &&
+        mpool_heap_is_open(heap)) {
+        mpool_mutex_lock(&heap->lock);
+        mpool_decay_unlock(heap);
+    }
+}
+
+void mpool_decay_unlock(mpool_heap_t *heap)
+{
+    uint64_t now = mpool_os_milliseconds();
+    bool sweeps = MPOOL_UNLIKELY(now >= MPOOL_LOAD(heap->period_end));
+    uint64_t stale = sweeps ? sweep(heap, now) : 0;
+    uint64_t excess = heap->decay.took_clean_pages ? excess_dirty(heap) : 0;
+    if (heap->retention.extra)
+        mpool_retention_age(heap, now);
+    mpool_heap_unlock(heap, false);
+    if (stale)
+        mpool_gaps_release(heap, (mpool_gaps_plan_t){stale, MPOOL_ALL_PAGES, .only_stale = true});
+    if (excess)
+        release_excess(heap, excess);
+    if (sweeps)
+        catch_up(heap->other_tier);
+}
+
+void *mpool_cache_tick(mpool_cache_t *cache, void *block)
+{
+    mpool_heap_t *heap = cache->arena->heap;
+    uint64_t now = mpool_os_milliseconds();
+    MPOOL_STORE(cache->has_ticked, true);
+    if (now < MPOOL_LOAD(heap->period_end) && now < cache->fold_at)
+        return block;
+    mpool_mutex_lock(&heap->lock);
+    mpool_cache_fold_counts(cache);
+    cache->fold_at = now + MPOOL_PERIOD_MS;
+    mpool_decay_unlock(heap);
+    return block;
+}
