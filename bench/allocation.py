@@ -49,7 +49,7 @@ def memkind() -> None:
 
 @section
 def kinds() -> None:
-    """PMEM takes real disk space, so its live bytes are capped, for all contenders alike."""
+    """Once warm, the kinds run the same code, so a small block and the mix tell all."""
     library = ctypes.util.find_library("memkind")
     folder = os.environ.get("BENCH_PMEM_DIR", "/dev/shm")
     others = ["type=hbw", "type=dax_kmem", "kind=interleave", "type=highest_capacity", "mpool=hwloc",
@@ -58,12 +58,12 @@ def kinds() -> None:
         return skip("Kinds of memory", "libmemkind is missing")
     heading("Kinds of memory against `system` (target: ≤ 1.25×), and PMEM against memkind's (≥ 2.5×)",
             "Cell", "system, ns", *(hints.split(",")[0] for hints in others), "Lead")
-    for label, cell in cells(PATTERNS[:2]):
-        live = min(1000, (256 << 20) // max(cell[1], 1))
-        jobs = {hints: host_job("mpool", hints, cell, live=live) for hints in ["", *others]}
-        jobs["theirs"] = host_job("memkind", folder, cell, library, live)
+    for label in ("64 B", "mix"):
+        cell = ("churn", SIZES[label], 1)
+        jobs = {hints: host_job("mpool", hints, cell) for hints in ["", *others]}
+        jobs["theirs"] = host_job("memkind", folder, cell, library)
         system, *ours, theirs = (got["ns"] for got in race(jobs).values())
-        row(label, system, *(at_most(ns / system, 1.25) for ns in ours),
+        row(f"churn {label}", system, *(at_most(ns / system, 1.25) for ns in ours),
             at_least(theirs / ours[-1], 2.5))
     return None
 

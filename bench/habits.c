@@ -93,7 +93,8 @@ static _Alignas(128) atomic_size_t produced;
 static _Alignas(128) atomic_size_t consumed;
 static void *queue[QUEUE];
 
-/* The consumer stays half a queue behind, so that as much is live whoever is the faster. */
+/* The consumer stays nearly the whole queue behind, so that as much is live whoever is the faster.
+ */
 static void produce_or_consume(int id, size_t messages)
 {
     uint64_t seed = 1;
@@ -103,7 +104,7 @@ static void produce_or_consume(int id, size_t messages)
         queue[at % QUEUE] = written(log_uniform(&seed, 4 * KIB, 2 * MIB));
     }
     for (size_t at = 0; at < messages && id == 1; consumed = ++at) {
-        while (produced < at + QUEUE / 2 && produced < messages)
+        while (produced < at + QUEUE - 16 && produced < messages)
             continue;
         require(*(char *)queue[at % QUEUE] == 1, "a message changed");
         contender_free(contender, queue[at % QUEUE]);

@@ -75,6 +75,12 @@ static inline int compare_floats(const void *a, const void *b)
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
+static inline double median(float times[BATCHES])
+{
+    qsort(times, BATCHES, sizeof *times, compare_floats);
+    return times[BATCHES / 2];
+}
+
 /* The median of the batches, in ns for each of `steps`, after one that only warms up. */
 static inline double median_ns(void (*run)(void *arg, size_t steps), void *arg, size_t steps)
 {
@@ -85,8 +91,7 @@ static inline double median_ns(void (*run)(void *arg, size_t steps), void *arg, 
         run(arg, steps);
         times[batch] = (float)((now_ns() - start) / (double)steps);
     }
-    qsort(times, BATCHES, sizeof *times, compare_floats);
-    return times[BATCHES / 2];
+    return median(times);
 }
 
 /* One store in each page from `from` to `to`, which is what makes a page cost time and memory. */

@@ -67,14 +67,13 @@ static void say(const char *name, size_t live, double ns)
 static void compare(const char *name, void (*run)(void *, size_t), const char *other_name,
                     void (*other)(void *, size_t), size_t label, size_t count)
 {
-    double best = INFINITY;
-    double other_best = INFINITY;
-    for (int round = 0; round < 8; round++) {
-        best = fmin(best, median_ns(run, NULL, count));
-        other_best = fmin(other_best, median_ns(other, NULL, count));
+    float times[2][BATCHES];
+    for (int round = 0; round < BATCHES; round++) {
+        times[0][round] = (float)median_ns(run, NULL, count);
+        times[1][round] = (float)median_ns(other, NULL, count);
     }
-    say(name, label, best);
-    say(other_name, label, other_best);
+    say(name, label, median(times[0]));
+    say(other_name, label, median(times[1]));
 }
 
 static void time_allocation(size_t live)

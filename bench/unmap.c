@@ -30,10 +30,10 @@ int main(int argc, char **argv)
         mpool_rcache_create(argv[1], &idle_registrar, &cache) != MPOOL_OK)
         require(0, mpool_last_error());
     for (int watched = 0; watched < 2; watched++) {
-        double best = INFINITY;
-        for (int batch = 0; batch < 3 * BATCHES; batch++)
-            best = fmin(best, time_unmaps(watched ? cache : NULL));
-        printf("%s %.0f\n", watched ? "watched" : "unwatched", best);
+        float times[BATCHES];
+        for (int batch = 0; batch < BATCHES; batch++)
+            times[batch] = (float)time_unmaps(watched ? cache : NULL);
+        printf("%s %.0f\n", watched ? "watched" : "unwatched", median(times));
     }
     return 0;
 }

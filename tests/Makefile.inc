@@ -36,6 +36,8 @@ tests_libsupport_la_LIBADD = $(CHECK_LIBS)
 UNIT_TESTS += tests/base/conformance tests/shadow/shadow tests/param/params tests/base/selection tests/pool/pools tests/heap/heap \
     tests/pages/placement tests/mpool_memkind/pmem tests/rcache/rcache tests/reach/attachments tests/monitor/fake tests/heap/stress tests/pool/limits \
     tests/pool/misuse tests/pool/reentry tests/base/first_and_last tests/faults/suite
+UNIT_TESTS += tests/heap/growth tests/heap/decay tests/heap/caps
+EXTRA_DIST += tests/heap/common.h
 UNIT_TESTS += tests/util/metadata tests/heap/without_malloc tests/layer/tiers tests/base/wrapping \
     tests/base/foreign_code
 tests_util_metadata_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/src

@@ -61,7 +61,7 @@ typedef struct {
 typedef struct {
     size_t struct_size;     /**< Set to sizeof(mpool_stats_t) before the call. */
     uint64_t in_use;        /**< In live blocks. */
-    uint64_t peak;          /**< The most in use; a little high, by what thread caches held. */
+    uint64_t peak;          /**< The most in use, to within a few percent. */
     uint64_t reserved;      /**< Taken from the source. */
     uint64_t peak_reserved; /**< The most ever reserved. */
     uint64_t largest_free;  /**< The largest free run in the reserve, outside caches. */

@@ -58,8 +58,8 @@ static mpool_status_t add_second_tier(mpool_t *pool, const mpool_selection_t *fi
 
 static mpool_status_t build(mpool_t *pool, mpool_selection_t *first, mpool_selection_t *second)
 {
-    const mpool_selection_t *serving = first->winner || !second ? first : second;
-    if (serving == second)
+    const mpool_selection_t *serving = second && !first->winner ? second : first;
+    if (serving != first)
         mpool_log(MPOOL_LOG_WARNING, "falling back to %s: %s", mpool_fallback_name(first),
                   mpool_last_error());
     pool->component = serving->winner->component.name;
@@ -78,7 +78,7 @@ static mpool_status_t build(mpool_t *pool, mpool_selection_t *first, mpool_selec
     pool->default_align = pool->module->default_align;
     for (size_t i = 0; i < MPOOL_COUNT_OF(tiers) && pool->module == unaudited; i++) {
         if (tiers[i].bypassed)
-            mpool_heap_open_fast_path(tiers[i].bypassed, i == 0 || serving == second);
+            mpool_heap_open_fast_path(tiers[i].bypassed, i == 0 || serving != first);
     }
     return MPOOL_OK;
 }

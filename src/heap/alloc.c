@@ -262,13 +262,23 @@ static mpool_status_t zero_what_is_dirty(const attempt_t *attempt)
                               to - from);
 }
 
-/* Under the lock. */
+/* Under the lock, as is the next. */
+MPOOL_INLINE bool take_unmerged(attempt_t *attempt, mpool_cache_t *cache)
+{
+    if (attempt->flags || attempt->align > MPOOL_PAGE ||
+        !mpool_depot_take_large(attempt->arena, attempt->size, &attempt->block))
+        return false;
+    mpool_cache_count_miss(cache, attempt->arena->heap);
+    return true;
+}
+
 MPOOL_INLINE bool take_what_is_there(attempt_t *attempt, mpool_cache_t *cache)
 {
     mpool_arena_t *arena = attempt->arena;
     set_cut(attempt, false);
     if (cache && attempt->cut.blocks == 1)
         mpool_cache_drop_large(cache);
+    mpool_depot_merge_large(arena);
     if (!mpool_depot_count(arena, attempt->cut.size_class))
         mpool_decay_make_way(arena->heap, attempt->cut.size);
     if (MPOOL_LIKELY(!grows_alone(attempt))) {
@@ -296,14 +306,20 @@ static MPOOL_NOINLINE mpool_status_t alloc_slowly(mpool_arena_t *arena, size_t s
     attempt.align = align;
     attempt.flags = flags;
     attempt.at_limit = false;
-    bool taken = take_what_is_there(&attempt, mpool_heap_lock_with_cache(arena));
-    mpool_decay_unlock(heap);
+    mpool_cache_t *cache = mpool_heap_lock_with_cache(arena);
+    bool taken = take_unmerged(&attempt, cache);
+    if (taken) {
+        mpool_mutex_unlock(&heap->lock); /* no pages changed hands */
+    } else {
+        taken = take_what_is_there(&attempt, cache);
+        mpool_decay_unlock(heap);
+    }
     mpool_status_t status = taken ? MPOOL_OK : find_more_memory(&attempt);
     if (status != MPOOL_OK)
         return status;
     MPOOL_ASSERT(MPOOL_LOAD(*attempt.block.state) == 0 &&
                  (uintptr_t)attempt.block.address % align == 0);
-    MPOOL_STORE(*attempt.block.state, mpool_state_for(align, false));
+    MPOOL_STORE(*attempt.block.state, mpool_state_for(attempt.block.address, align, false));
     if (flags & MPOOL_ALLOC_ZERO)
         status = zero_what_is_dirty(&attempt);
     if (status == MPOOL_OK)
@@ -333,8 +349,9 @@ void mpool_heap_free_slowly(mpool_span_t *span, mpool_block_t block)
     mpool_arena_t *arena = span->segment->arena;
     mpool_heap_t *heap = arena->heap;
     /* No request for more than a page's alignment looks in the caches, so these would pile up. */
-    size_t size_class =
-        MPOOL_LOAD(*block.state) & MPOOL_STATE_PLAIN ? span->size_class : MPOOL_NO_CLASS;
+    size_t size_class = mpool_state_is_plain(MPOOL_LOAD(*block.state), block.address)
+                            ? span->size_class
+                            : MPOOL_NO_CLASS;
     mpool_cache_t *cache = mpool_cache_at(arena->slot);
     if (cache && mpool_bin_push(&cache->bins[size_class], block))
         return;

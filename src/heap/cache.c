@@ -8,8 +8,7 @@
 
 #include <unistd.h>
 
-#define ENTRY ((int32_t)sizeof(mpool_block_t))
-#define FROZEN (1 << 30) /* added to `bottom` */
+#define FROZEN ((intptr_t)1 << 62) /* added to `bottom` */
 
 #define MOST_BLOCKS 2048U
 #define FIRST_BIN_BYTES (32 * MPOOL_KIB) /* and the most that a refill takes from a slab */
@@ -27,7 +26,7 @@ static mpool_cache_t *cache_of(mpool_list_t *link)
     return MPOOL_CONTAINER_OF(link, mpool_cache_t, link);
 }
 
-static int32_t bottom_of(const mpool_bin_t *bin)
+static intptr_t bottom_of(const mpool_bin_t *bin)
 {
     return MPOOL_LOAD(bin->bottom) & ~FROZEN;
 }
@@ -35,18 +34,18 @@ static int32_t bottom_of(const mpool_bin_t *bin)
 /* A pop that is about to fail leaves `top` below `bottom`. */
 static size_t count_of(const mpool_bin_t *bin)
 {
-    int32_t bytes = mpool_bin_offset(MPOOL_ACQUIRE(bin->top)) - bottom_of(bin);
-    return bytes > 0 ? (size_t)(bytes / ENTRY) : 0;
+    intptr_t bytes = MPOOL_ACQUIRE(bin->top) - bottom_of(bin);
+    return bytes > 0 ? (size_t)(bytes / MPOOL_BIN_STEP) : 0;
 }
 
-static size_t capacity_of(const mpool_bin_t *bin)
+static mpool_block_t *array_of(const mpool_bin_t *bin)
 {
-    return (size_t)(MPOOL_LOAD(bin->limit) / ENTRY);
+    return (mpool_block_t *)(MPOOL_LOAD(bin->limit) - bin->capacity * MPOOL_BIN_STEP);
 }
 
 static mpool_block_t *blocks_of(const mpool_bin_t *bin)
 {
-    return (void *)(bin->entries + bottom_of(bin));
+    return (mpool_block_t *)bottom_of(bin);
 }
 
 static void set_capacity(mpool_cache_t *cache, size_t size_class, size_t capacity)
@@ -54,8 +53,9 @@ static void set_capacity(mpool_cache_t *cache, size_t size_class, size_t capacit
     mpool_bin_t *bin = &cache->bins[size_class];
     MPOOL_ASSERT(capacity <= bin->length);
     if (size_class < MPOOL_CLASSES)
-        cache->capacity_bytes += (capacity - capacity_of(bin)) * mpool_class_size(size_class);
-    MPOOL_STORE(bin->limit, (int32_t)capacity * ENTRY);
+        cache->capacity_bytes += (capacity - bin->capacity) * mpool_class_size(size_class);
+    MPOOL_STORE(bin->limit, (intptr_t)(array_of(bin) + capacity));
+    bin->capacity = (uint16_t)capacity;
 }
 
 /* The oldest go, since the newest are the likeliest to be in the CPU's caches. */
@@ -68,18 +68,25 @@ static void take_oldest(mpool_cache_t *cache, size_t size_class, size_t count, b
         mpool_depot_put(cache->arena, size_class, blocks_of(bin), count);
     else
         mpool_central_give(cache->arena->heap, blocks_of(bin), count, recent);
-    MPOOL_STORE(bin->bottom, MPOOL_LOAD(bin->bottom) + (int32_t)count * ENTRY);
+    MPOOL_STORE(bin->bottom, MPOOL_LOAD(bin->bottom) + (intptr_t)count * MPOOL_BIN_STEP);
 }
 
 /* Only the owner may move its blocks down to the start. */
+static void place_blocks(mpool_bin_t *bin, mpool_block_t *array, size_t count)
+{
+    MPOOL_STORE(bin->bottom, (intptr_t)array);
+    MPOOL_STORE(bin->top, (intptr_t)(array + count));
+    MPOOL_STORE(bin->limit, (intptr_t)(array + bin->capacity));
+}
+
 static void compact(mpool_bin_t *bin)
 {
-    int32_t bottom = MPOOL_LOAD(bin->bottom);
-    if (bottom == 0)
+    size_t count = count_of(bin);
+    if (blocks_of(bin) == array_of(bin))
         return;
-    memmove(bin->entries, blocks_of(bin), count_of(bin) * sizeof(mpool_block_t));
-    MPOOL_STORE(bin->top, MPOOL_LOAD(bin->top) - ((uint64_t)bottom << 32));
-    MPOOL_STORE(bin->bottom, 0);
+    if (count)
+        memmove(array_of(bin), blocks_of(bin), count * sizeof(mpool_block_t));
+    place_blocks(bin, array_of(bin), count);
 }
 
 static bool shrink_bins(mpool_cache_t *cache, bool to_nothing)
@@ -88,9 +95,9 @@ static bool shrink_bins(mpool_cache_t *cache, bool to_nothing)
     uint64_t blocks_before = heap->out_blocks;
     for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
         mpool_bin_t *bin = &cache->bins[size_class];
-        if (!bin->entries)
+        if (!bin->length)
             continue;
-        size_t capacity = to_nothing ? 0 : capacity_of(bin) / 2;
+        size_t capacity = to_nothing ? 0 : bin->capacity / 2;
         size_t count = count_of(bin);
         take_oldest(cache, size_class, count - mpool_min(count, capacity), true);
         set_capacity(cache, size_class, capacity);
@@ -108,10 +115,12 @@ void mpool_cache_age(mpool_cache_t *cache)
 {
     for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
         mpool_bin_t *bin = &cache->bins[size_class];
-        uint64_t top = MPOOL_LOAD(bin->top);
-        uint32_t digest = (uint32_t)top + (uint32_t)(top >> 32) * 4099;
-        bool was_used = digest != bin->seen;
-        bin->seen = digest;
+        if (!bin->length)
+            continue;
+        uint16_t digest =
+            (uint16_t)(MPOOL_LOAD(bin->pops) + MPOOL_LOAD(bin->top) / MPOOL_BIN_STEP * 31);
+        bool was_used = digest != cache->seen[size_class];
+        cache->seen[size_class] = digest;
         take_oldest(cache, size_class, count_of(bin) / (was_used ? 2 : 1), was_used);
         if (!was_used)
             set_capacity(cache, size_class, 0);
@@ -123,12 +132,12 @@ static void resize_bin(mpool_cache_t *cache, size_t size_class, size_t capacity)
 {
     mpool_bin_t *bin = &cache->bins[size_class];
     if (capacity > bin->length) {
-        char *entries = mpool_metadata_grow(bin->entries, count_of(bin) * sizeof(mpool_block_t),
-                                            capacity * sizeof(mpool_block_t));
-        if (!entries)
+        mpool_block_t *array = mpool_metadata_grow(array_of(bin), count_of(bin) * sizeof *array,
+                                                   capacity * sizeof *array);
+        if (!array)
             return;
-        bin->entries = entries;
-        bin->length = (uint32_t)capacity;
+        place_blocks(bin, array, count_of(bin));
+        bin->length = (uint16_t)capacity;
     }
     set_capacity(cache, size_class, capacity);
 }
@@ -141,7 +150,7 @@ static size_t first_capacity(size_t size)
 static void grow_bin(mpool_cache_t *cache, size_t size_class)
 {
     size_t size = mpool_class_size(size_class);
-    size_t old_capacity = capacity_of(&cache->bins[size_class]);
+    size_t old_capacity = cache->bins[size_class].capacity;
     uint64_t budget = cache->arena->heap->cache_budget;
     size_t capacity =
         mpool_min(old_capacity ? 2 * old_capacity : first_capacity(size), MOST_BLOCKS);
@@ -178,10 +187,17 @@ static size_t prepare_bin(mpool_cache_t *cache, const mpool_cut_t *cut, size_t i
 {
     mpool_bin_t *bin = &cache->bins[cut->size_class];
     compact(bin);
-    size_t capacity = capacity_of(bin);
+    size_t capacity = bin->capacity;
     if (capacity < MOST_BLOCKS && (in_depot > capacity + 1 || (capacity == 0 && cut->blocks > 1)))
         grow_bin(cache, cut->size_class);
-    return capacity_of(bin) - mpool_min(capacity_of(bin), count_of(bin));
+    return bin->capacity - mpool_min(bin->capacity, count_of(bin));
+}
+
+void mpool_cache_count_miss(mpool_cache_t *cache, mpool_heap_t *heap)
+{
+    if (cache)
+        cache->has_allocated = true;
+    heap->out_at_refill = ++heap->allocations % REFILLS_PER_CHECK ? heap->out_bytes : UINT64_MAX;
 }
 
 mpool_taken_t mpool_cache_refill(mpool_cache_t *cache, mpool_arena_t *arena, const mpool_cut_t *cut,
@@ -201,12 +217,9 @@ mpool_taken_t mpool_cache_refill(mpool_cache_t *cache, mpool_arena_t *arena, con
     if (bin) {
         *block = blocks[count - 1];
         *dirty = MPOOL_ALL_PAGES;
-        MPOOL_STORE(bin->top, MPOOL_LOAD(bin->top) + (count - 1) * MPOOL_BIN_PUSH);
+        MPOOL_STORE(bin->top, MPOOL_LOAD(bin->top) + (intptr_t)(count - 1) * MPOOL_BIN_STEP);
     }
-    if (cache)
-        cache->has_allocated = true;
-    mpool_heap_t *heap = arena->heap;
-    heap->out_at_refill = ++heap->allocations % REFILLS_PER_CHECK ? heap->out_bytes : UINT64_MAX;
+    mpool_cache_count_miss(cache, arena->heap);
     return taken;
 }
 
@@ -239,19 +252,32 @@ static void make_room(mpool_cache_t *cache, size_t size_class)
         resize_bin(cache, size_class, 1);
     } else if (size_class < MPOOL_CLASSES) {
         compact(bin);
-        if (count_of(bin) >= capacity_of(bin) && capacity_of(bin) < MOST_BLOCKS)
+        if (count_of(bin) >= bin->capacity && bin->capacity < MOST_BLOCKS)
             grow_bin(cache, size_class);
-        if (count_of(bin) >= capacity_of(bin))
+        if (count_of(bin) >= bin->capacity)
             take_oldest(cache, size_class,
-                        count_of(bin) - mpool_min(count_of(bin), capacity_of(bin) / 2), true);
+                        count_of(bin) - mpool_min(count_of(bin), bin->capacity / 2), true);
         compact(bin);
     }
+}
+
+static bool follows_its_like(const mpool_cache_t *cache, const mpool_block_t *block)
+{
+    const mpool_bin_t *bin = &cache->bins[MPOOL_LARGE_CLASS];
+    return count_of(bin) &&
+           mpool_span_of_single(blocks_of(bin))->size == mpool_span_of_single(block)->size;
 }
 
 void mpool_cache_overflow(mpool_cache_t *cache, mpool_heap_t *heap, size_t size_class,
                           mpool_block_t block)
 {
     MPOOL_ASSERT_HELD(MPOOL_LOCK_HEAP);
+    if (cache && size_class == MPOOL_LARGE_CLASS && follows_its_like(cache, &block) &&
+        !is_draining(cache)) {
+        MPOOL_STORE(*block.state, 0);
+        mpool_depot_put_large(cache->arena, &block);
+        return;
+    }
     if (cache)
         make_room(cache, size_class);
     if (cache && mpool_bin_push(&cache->bins[size_class], block))
@@ -266,9 +292,8 @@ void mpool_cache_overflow(mpool_cache_t *cache, mpool_heap_t *heap, size_t size_
 void mpool_cache_fold_counts(mpool_cache_t *cache)
 {
     for (mpool_bin_t *bin = cache->bins; bin < cache->bins + MPOOL_NO_CLASS; bin++) {
-        uint64_t top = MPOOL_LOAD(bin->top);
-        cache->arena->heap->allocations += (uint32_t)top;
-        MPOOL_STORE(bin->top, top - (uint32_t)top);
+        cache->arena->heap->allocations += MPOOL_LOAD(bin->pops);
+        MPOOL_STORE(bin->pops, 0);
     }
 }
 
@@ -277,7 +302,7 @@ void mpool_cache_destroy(mpool_cache_t *cache)
     mpool_cache_fold_counts(cache);
     mpool_list_remove(&cache->link);
     for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++)
-        mpool_metadata_free(cache->bins[size_class].entries);
+        mpool_metadata_free(array_of(&cache->bins[size_class]));
     mpool_metadata_free(cache);
 }
 
@@ -291,13 +316,15 @@ static uint64_t bytes_in(const mpool_bin_t *bin, size_t size_class, size_t count
     return mpool_span_of_single(&large)->size;
 }
 
-uint64_t mpool_cache_bytes(const mpool_cache_t *cache)
+uint64_t mpool_heap_cached_bytes(mpool_heap_t *heap)
 {
     uint64_t bytes = 0;
-    for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
-        if (cache->bins[size_class].entries)
-            bytes +=
-                bytes_in(&cache->bins[size_class], size_class, count_of(&cache->bins[size_class]));
+    MPOOL_LIST_EACH (at, &heap->caches) {
+        const mpool_bin_t *bins = cache_of(at)->bins;
+        for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
+            if (bins[size_class].length)
+                bytes += bytes_in(&bins[size_class], size_class, count_of(&bins[size_class]));
+        }
     }
     return bytes;
 }
@@ -307,19 +334,19 @@ void mpool_cache_count(const mpool_cache_t *cache, mpool_stats_t *stats)
     for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
         const mpool_bin_t *bin = &cache->bins[size_class];
         size_t count = count_of(bin);
-        stats->allocations += (uint32_t)MPOOL_LOAD(bin->top);
+        stats->allocations += MPOOL_LOAD(bin->pops);
         stats->live_blocks -= count;
         stats->in_use -= bytes_in(bin, size_class, count);
     }
 }
 
-/* A bin without entries has nothing to pop, and gets them only under the lock. */
-static void set_frozen(mpool_heap_t *heap, int32_t frozen)
+/* A bin without an array has nothing to pop, and gets one only under the lock. */
+static void set_frozen(mpool_heap_t *heap, intptr_t frozen)
 {
     MPOOL_LIST_EACH (at, &heap->caches) {
         for (mpool_bin_t *bin = cache_of(at)->bins; bin < cache_of(at)->bins + MPOOL_NO_CLASS;
              bin++) {
-            if (bin->entries)
+            if (bin->length)
                 MPOOL_RELEASE(bin->bottom, bottom_of(bin) | frozen);
         }
     }

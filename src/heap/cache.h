@@ -12,20 +12,20 @@
 
 #include "heap/central.h"
 
-/* Offsets are in bytes from `entries`. All zeros is a bin that is both empty and full. */
+/* The first three are addresses in one array. All zeros is a bin that is both empty and full. */
 typedef struct {
-    _Atomic uint64_t top; /* the offset after the newest block, above a 32-bit count of pops */
-    _Atomic int32_t bottom, limit;
-    char *entries;
-    uint32_t length; /* of `entries`, in blocks */
-    uint32_t seen;   /* a digest of `top` at the last sweep */
+    _Atomic intptr_t top; /* after the newest block */
+    _Atomic intptr_t bottom, limit;
+    _Atomic uint32_t pops;
+    uint16_t capacity, length; /* in blocks: up to `limit`, and of the whole array */
 } mpool_bin_t;
 
-#define MPOOL_BIN_PUSH ((uint64_t)sizeof(mpool_block_t) << 32)
-#define MPOOL_BIN_POP (1 - MPOOL_BIN_PUSH)
+#define MPOOL_BIN_STEP ((intptr_t)sizeof(mpool_block_t))
 
 typedef struct {
     mpool_bin_t bins[MPOOL_NO_CLASS + 1]; /* the last never has room */
+    mpool_t *pool;
+    uint16_t seen[MPOOL_NO_CLASS]; /* a digest of each bin at the last sweep */
     uint64_t capacity_bytes;
     unsigned refusals;      /* of more capacity, since the bins last shrank */
     bool has_allocated;     /* as far as the slow paths saw, since the last overflow */
@@ -62,43 +62,33 @@ MPOOL_INLINE mpool_cache_t *mpool_cache_at(size_t slot)
     return slot < thread->slot_count ? MPOOL_LOAD(*mpool_slot_of(thread, slot)) : NULL;
 }
 
-MPOOL_INLINE int32_t mpool_bin_offset(uint64_t top)
+/* The newest block, or NULL. */
+MPOOL_INLINE const mpool_block_t *mpool_bin_pop(mpool_bin_t *bin)
 {
-    return (int32_t)((int64_t)top >> 32);
-}
-
-/* The newest block, or NULL. Storing `*top` minus MPOOL_BIN_POP puts it back. */
-MPOOL_INLINE const mpool_block_t *mpool_bin_pop(mpool_bin_t *bin, uint64_t *top)
-{
-    *top = MPOOL_LOAD(bin->top) + MPOOL_BIN_POP;
-    MPOOL_RELEASE(bin->top, *top);
+    intptr_t top = MPOOL_LOAD(bin->top) - MPOOL_BIN_STEP;
+    MPOOL_RELEASE(bin->top, top);
     atomic_signal_fence(memory_order_seq_cst);
-    if (MPOOL_UNLIKELY(mpool_bin_offset(*top) < MPOOL_ACQUIRE(bin->bottom))) {
-        MPOOL_RELEASE(bin->top, *top - MPOOL_BIN_POP);
+    if (MPOOL_UNLIKELY(top < MPOOL_ACQUIRE(bin->bottom))) {
+        MPOOL_RELEASE(bin->top, top + MPOOL_BIN_STEP);
         return NULL;
     }
-    const mpool_block_t *block = (void *)(bin->entries + (*top >> 32));
-    if (!block)
+    if (!top)
         __builtin_unreachable();
-    return block;
+    return (const mpool_block_t *)top;
 }
 
-/* After every 256 pops of a bin, its thread looks at the clock. Returns `block`, for a tail call.
- */
+/* After every 256 pops of a bin, its thread looks at the clock. Returns `block`, as a tail call. */
 void *mpool_cache_tick(mpool_cache_t *cache, void *block);
 
-MPOOL_INLINE void *mpool_cache_hand_out(mpool_cache_t *cache, const mpool_block_t *block,
-                                        uint64_t top, uint8_t state)
+MPOOL_INLINE void *mpool_cache_hand_out(mpool_cache_t *cache, mpool_bin_t *bin,
+                                        const mpool_block_t *block, size_t align)
 {
     void *address = block->address;
+    uint32_t pops = MPOOL_LOAD(bin->pops) + 1;
     MPOOL_ASSERT(MPOOL_LOAD(*block->state) == 0);
-    MPOOL_STORE(*block->state, state);
-    return MPOOL_LIKELY((uint8_t)top) ? address : mpool_cache_tick(cache, address);
-}
-
-static inline const mpool_span_t *mpool_span_of_single(const mpool_block_t *block)
-{
-    return MPOOL_CONTAINER_OF(block->state, mpool_span_t, states);
+    MPOOL_STORE(*block->state, mpool_plain_state(address, align));
+    MPOOL_STORE(bin->pops, pops);
+    return MPOOL_LIKELY((uint8_t)pops) ? address : mpool_cache_tick(cache, address);
 }
 
 /* A block from the cache, or NULL. `align` is at most a page. */
@@ -107,29 +97,25 @@ MPOOL_INLINE void *mpool_cache_pop(mpool_cache_t *cache, size_t size, size_t ali
     size_t last = mpool_last_offset(size, align - 1);
     bool is_small = last < MPOOL_LARGEST_SMALL;
     mpool_bin_t *bin = &cache->bins[is_small ? mpool_class_table[last / 16] : MPOOL_LARGE_CLASS];
-    uint64_t top = 0;
-    const mpool_block_t *block = mpool_bin_pop(bin, &top);
-    if (block && !is_small) {
-        size_t has = mpool_span_of_single(block)->size;
-        if (has < size || has - size >= mpool_max(MPOOL_PAGE, size / 64)) {
-            MPOOL_RELEASE(bin->top, top - MPOOL_BIN_POP);
-            return NULL;
-        }
+    const mpool_block_t *block = mpool_bin_pop(bin);
+    if (block && !is_small && !mpool_large_block_fits(mpool_span_of_single(block)->size, size)) {
+        MPOOL_RELEASE(bin->top, (intptr_t)(block + 1));
+        return NULL;
     }
-    return block ? mpool_cache_hand_out(cache, block, top, mpool_plain_state(align - 1)) : NULL;
+    return block ? mpool_cache_hand_out(cache, bin, block, align) : NULL;
 }
 
 /* Takes a live block in; false if there is no room. */
 MPOOL_INLINE bool mpool_bin_push(mpool_bin_t *bin, mpool_block_t block)
 {
-    uint64_t top = MPOOL_LOAD(bin->top);
-    if (MPOOL_UNLIKELY(mpool_bin_offset(top) >= MPOOL_LOAD(bin->limit)))
+    intptr_t top = MPOOL_LOAD(bin->top);
+    if (MPOOL_UNLIKELY(top >= MPOOL_LOAD(bin->limit)))
         return false;
-    mpool_block_t *entry = (void *)(bin->entries + (top >> 32));
+    mpool_block_t *entry = (mpool_block_t *)top;
     entry->address = block.address;
-    __atomic_store_n(&entry->state, block.state, __ATOMIC_RELAXED); /* see mpool_cache_bytes() */
+    __atomic_store_n(&entry->state, block.state, __ATOMIC_RELAXED); /* see bytes_in() */
     MPOOL_STORE(*block.state, 0);
-    MPOOL_RELEASE(bin->top, top + MPOOL_BIN_PUSH);
+    MPOOL_RELEASE(bin->top, top + MPOOL_BIN_STEP);
     return true;
 }
 
@@ -138,6 +124,9 @@ MPOOL_INLINE bool mpool_bin_push(mpool_bin_t *bin, mpool_block_t block)
 /* Takes one block for the caller, and more of its slab or depot for the cache. */
 mpool_taken_t mpool_cache_refill(mpool_cache_t *cache, mpool_arena_t *arena, const mpool_cut_t *cut,
                                  mpool_block_t *block, mpool_run_t *dirty);
+
+/* Counts an allocation that no bin served. */
+void mpool_cache_count_miss(mpool_cache_t *cache, mpool_heap_t *heap);
 
 /* Takes a block in, making room by growing the bin or by giving some back. */
 void mpool_cache_overflow(mpool_cache_t *cache, mpool_heap_t *heap, size_t size_class,
@@ -161,9 +150,6 @@ void mpool_cache_age(mpool_cache_t *cache);
 
 /* Moves what the cache holds from the used to the unused side of `stats`. */
 void mpool_cache_count(const mpool_cache_t *cache, mpool_stats_t *stats);
-
-/* The bytes in a cache that need not be frozen. */
-uint64_t mpool_cache_bytes(const mpool_cache_t *cache);
 
 /* Unlinks and frees a cache, without giving its blocks back. */
 void mpool_cache_destroy(mpool_cache_t *cache);

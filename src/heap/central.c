@@ -8,7 +8,7 @@
 #include "util/os.h"
 
 _Static_assert(sizeof(mpool_slab_t) <= MPOOL_CACHE_LINE, "a slab's header is one line");
-_Static_assert(offsetof(mpool_span_t, states) < MPOOL_CACHE_LINE, "a single span is one line");
+_Static_assert(offsetof(mpool_span_t, states[1]) <= MPOOL_CACHE_LINE, "a single span is one line");
 
 /* A thread keeps no larger block. */
 #define LARGEST_KEPT (32 * MPOOL_MIB)
@@ -17,7 +17,7 @@ _Static_assert(offsetof(mpool_span_t, states) < MPOOL_CACHE_LINE, "a single span
 /* Each class may have a slab that is nearly empty, so under a cap they are this share of it. */
 #define SLAB_SHARE 512
 
-/* About 64 blocks, so that their states fill a cache line; fewer as long as little is left over. */
+/* About 64 blocks; fewer under a small cap, as long as little is left over. */
 static MPOOL_NOINLINE uint8_t slab_pages_for(const mpool_heap_t *heap, size_t size)
 {
     size_t most = mpool_min(64, LARGEST_SLAB / size);
@@ -62,15 +62,24 @@ static mpool_span_t *span_of(mpool_slab_t *slab)
     return (void *)((char *)slab + MPOOL_CACHE_LINE);
 }
 
-static size_t record_lines(size_t blocks)
+/* No two blocks start within one step, and no step is longer than a page. */
+static uint8_t state_shift_for(size_t blocks, size_t size)
 {
-    size_t bytes = offsetof(mpool_span_t, states) + blocks + (blocks > 1 ? MPOOL_CACHE_LINE : 0);
-    return (bytes + MPOOL_CACHE_LINE - 1) / MPOOL_CACHE_LINE;
+    return (uint8_t)(blocks == 1 ? MPOOL_PAGE_SHIFT
+                                 : mpool_min(mpool_highest_bit(size), MPOOL_PAGE_SHIFT));
 }
 
-static size_t mapped_pages(const mpool_span_t *span)
+/* With a state for each step of every page that a block starts in. */
+static size_t record_lines(size_t blocks, size_t size)
 {
-    return span->blocks == 1 ? 1 : ((span->blocks - 1U) * span->size >> MPOOL_PAGE_SHIFT) + 1;
+    if (blocks == 1)
+        return 1;
+    size_t states =
+        mpool_round_up((blocks - 1) * size + 1, MPOOL_PAGE) >> state_shift_for(blocks, size);
+    size_t bytes =
+        MPOOL_CACHE_LINE + offsetof(mpool_span_t, states) + states * sizeof(mpool_state_t);
+    MPOOL_ASSERT(bytes <= MPOOL_RECORD_MOST_LINES * MPOOL_CACHE_LINE);
+    return (bytes + MPOOL_CACHE_LINE - 1) / MPOOL_CACHE_LINE;
 }
 
 static void init_slab(mpool_arena_t *arena, mpool_span_t *span, mpool_run_t dirty)
@@ -149,7 +158,7 @@ static mpool_taken_t new_span(mpool_arena_t *arena, const mpool_cut_t *cut, mpoo
     void *record = NULL;
     if (!mpool_page_map_prepare(start) ||
         (blocks > 1 && !mpool_page_map_prepare(start + (blocks - 1) * cut->size)) ||
-        !(record = mpool_records_take(&heap->records, record_lines(blocks))))
+        !(record = mpool_records_take(&heap->records, record_lines(blocks, cut->size))))
         return MPOOL_NO_METADATA;
     *dirty = mpool_runs_take(arena, extent, run);
     heap->decay.took_clean_pages |= mpool_run_pages(*dirty) < mpool_run_pages(run);
@@ -158,15 +167,16 @@ static mpool_taken_t new_span(mpool_arena_t *arena, const mpool_cut_t *cut, mpoo
     span->twos = (uint8_t)(blocks == 1 ? 0 : mpool_lowest_bit(cut->size));
     span->inverse = blocks == 1 ? 1 : inverse_of(cut->size >> span->twos);
     span->pool = heap->pool;
-    span->near_slot = heap->is_direct ? mpool_near_slot(arena->slot) : 0;
+    span->state_shift = state_shift_for(blocks, cut->size);
+    span->align_shift = (uint8_t)mpool_lowest_bit(cut->span_align);
     span->size_class = (uint16_t)cut->size_class;
-    span->blocks = (uint32_t)blocks;
+    span->blocks = (uint16_t)blocks;
     span->size = cut->size;
     span->segment = cut->within ? cut->within : arena->recent;
     span->extent = extent;
     if (blocks > 1)
         init_slab(arena, span, *dirty);
-    mpool_page_map_set(start, mapped_pages(span), span);
+    mpool_page_map_add(span);
     mpool_segment_use(span->segment, mpool_run_pages(run) << MPOOL_PAGE_SHIFT);
     if (cut->growing)
         mpool_headroom_note(heap, span, *dirty);
@@ -180,10 +190,10 @@ static void drop_span(mpool_heap_t *heap, mpool_span_t *span, bool recent)
     size_t bytes = segment->arena->extents.nodes[span->extent].count << MPOOL_PAGE_SHIFT;
     mpool_run_t dirty =
         span->size_class == MPOOL_NO_CLASS ? mpool_headroom_forget(heap, span) : MPOOL_ALL_PAGES;
-    mpool_page_map_set(span->start, mapped_pages(span), NULL);
+    mpool_page_map_remove(span);
     mpool_runs_give(segment->arena, span->extent, dirty, recent ? MPOOL_ALL_PAGES : MPOOL_NO_PAGES);
     mpool_records_give(&heap->records, span->blocks == 1 ? (void *)span : slab_of(span),
-                       record_lines(span->blocks));
+                       record_lines(span->blocks, span->size));
     mpool_segment_unuse(segment, bytes);
 }
 
@@ -196,13 +206,13 @@ static size_t take_from_slab(mpool_span_t *span, mpool_block_t *blocks, size_t m
     for (size_t word = 0, left = count; left > 0; word++) {
         uint64_t free = slab->free[word];
         for (; free && left > 0; free &= free - 1) {
-            size_t index = word * 64 + mpool_lowest_bit(free);
+            size_t offset = (word * 64 + mpool_lowest_bit(free)) * span->size;
             blocks[--left] =
-                (mpool_block_t){span->start + index * span->size, &span->states[index]};
+                (mpool_block_t){span->start + offset, mpool_span_state_at(span, offset)};
         }
         slab->free[word] = free;
     }
-    unsigned last = (unsigned)(blocks[0].state - span->states);
+    unsigned last = (unsigned)mpool_span_index(span, blocks[0].address);
     *dirty = last >= slab->fresh_from ? MPOOL_NO_PAGES : MPOOL_ALL_PAGES;
     slab->fresh_from = (unsigned)mpool_max(slab->fresh_from, last + 1);
     slab->free_count -= (unsigned)count;
@@ -265,7 +275,7 @@ void mpool_central_give(mpool_heap_t *heap, const mpool_block_t *blocks, size_t 
         mpool_span_t *span = mpool_page_map_get(block->address);
         MPOOL_ASSERT(span->segment->arena->heap == heap && MPOOL_LOAD(*block->state) == 0);
         mpool_heap_count_in(heap, 1, span->size);
-        if (span->blocks == 1 || give_to_slab(span, (size_t)(block->state - span->states)))
+        if (span->blocks == 1 || give_to_slab(span, mpool_span_index(span, block->address)))
             drop_span(heap, span, recent);
     }
 }
@@ -282,6 +292,7 @@ void mpool_central_set_size(mpool_span_t *span, size_t bytes)
     heap->out_bytes -= span->size;
     count_out(heap, bytes);
     span->size = bytes;
+    mpool_page_map_add(span);
 }
 
 mpool_span_t *mpool_central_find(mpool_heap_t *heap, const void *address)
@@ -305,6 +316,6 @@ void mpool_central_forget(mpool_heap_segment_t *segment)
          id = nodes[id].after) {
         const mpool_span_t *span = span_at(&nodes[id]);
         if (span)
-            mpool_page_map_set(span->start, mapped_pages(span), NULL);
+            mpool_page_map_remove(span);
     }
 }

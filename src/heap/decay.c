@@ -13,8 +13,7 @@
 #include "heap/runs.h"
 #include "util/os.h"
 
-/* What the caches may hold at a new peak: a share of it, or the slack if that is more. */
-#define CACHED_SHARE 64
+/* What the caches may hold at a new peak, where that is more than their share. */
 #define LEAST_SLACK (256 * MPOOL_KIB)
 #define MOST_SLACK (8 * MPOOL_MIB)
 #define THRASHING_MS 10
@@ -28,21 +27,12 @@ static mpool_cache_t *cache_of(mpool_list_t *link)
     return MPOOL_CONTAINER_OF(link, mpool_cache_t, link);
 }
 
-/* With others running it is a guess, which costs no barrier. */
-static uint64_t cached_bytes(mpool_heap_t *heap)
-{
-    uint64_t bytes = heap->depot_bytes;
-    MPOOL_LIST_EACH (at, &heap->caches)
-        bytes += mpool_cache_bytes(cache_of(at));
-    return bytes;
-}
-
 void mpool_decay_check_caches(mpool_heap_t *heap, size_t size)
 {
     mpool_decay_t *decay = &heap->decay;
     uint64_t slack =
-        mpool_max(mpool_max(decay->slack, LEAST_SLACK), heap->out_bytes / CACHED_SHARE);
-    uint64_t cached = cached_bytes(heap);
+        mpool_max(mpool_max(decay->slack, LEAST_SLACK), heap->out_bytes / MPOOL_CACHED_SHARE);
+    uint64_t cached = heap->depot_bytes + mpool_heap_cached_bytes(heap);
     if (cached > slack) {
         /* Caches that are back just over the slack at once are all in use. */
         uint64_t now = mpool_os_milliseconds();

@@ -3,6 +3,7 @@
 #include "heap/alloc.h"
 #include "heap/central.h"
 #include "heap/decay.h"
+#include "heap/depot.h"
 #include "heap/gaps.h"
 #include "heap/headroom.h"
 #include "heap/page_map.h"
@@ -18,6 +19,7 @@ static bool grow(mpool_span_t *span, size_t bytes)
 {
     mpool_arena_t *arena = span->segment->arena;
     mpool_heap_t *heap = arena->heap;
+    mpool_depot_merge_large(arena);
     mpool_decay_make_way(heap, bytes - span->size);
     if (!mpool_runs_prepare(arena))
         return false;
@@ -79,7 +81,8 @@ bool mpool_growth_in_place(mpool_span_t *span, size_t size)
 static bool remap(mpool_heap_t *heap, mpool_span_t *span, size_t size)
 {
     if (!heap->source.remap || span->size < MPOOL_LEAST_REMAPPED || size > MPOOL_LARGEST_BLOCK ||
-        !(MPOOL_LOAD(span->states[0]) & MPOOL_STATE_PLAIN) || mpool_heap_is_pinned(heap))
+        !mpool_state_is_plain(MPOOL_LOAD(span->states[0]), span->start) ||
+        mpool_heap_is_pinned(heap))
         return false;
     mpool_mutex_lock(&heap->lock);
     const mpool_heap_segment_t *idle = mpool_segment_largest_idle(span->segment->arena);

@@ -52,6 +52,9 @@ typedef struct {
     uint32_t period;    /* in which it last grew */
 } mpool_grower_t;
 
+/* At a new peak, caches may hold one part in this many of it. */
+#define MPOOL_CACHED_SHARE 64
+
 /* See decay.c. */
 typedef struct {
     uint32_t period;
@@ -122,9 +125,17 @@ static inline void mpool_heap_count_in(mpool_heap_t *heap, size_t blocks, size_t
     heap->out_bytes -= blocks * size;
 }
 
+/* What the threads' caches hold. With others running it is a guess, which costs no barrier. */
+uint64_t mpool_heap_cached_bytes(mpool_heap_t *heap);
+
+/* Caches count towards the peak, unless they are so busy that they were allowed to stay large. */
 static inline void mpool_heap_note_peak(mpool_heap_t *heap)
 {
-    heap->peak_out = mpool_max(heap->peak_out, heap->out_bytes);
+    if (heap->out_bytes <= heap->peak_out)
+        return;
+    uint64_t cached = heap->decay.slack ? mpool_heap_cached_bytes(heap) : 0;
+    uint64_t live = heap->out_bytes - mpool_min(cached, heap->out_bytes);
+    heap->peak_out = mpool_max(heap->peak_out, live + mpool_min(cached, live / MPOOL_CACHED_SHARE));
 }
 
 /* Its pages take memory only once they are written, and can be dropped at any time. */

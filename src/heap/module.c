@@ -78,7 +78,7 @@ static bool heap_inspect(mpool_module_t *module, const void *block, size_t *size
     if (!state)
         return false;
     *size = span->size;
-    *align = mpool_state_align(MPOOL_LOAD(*state));
+    *align = mpool_state_align(span, MPOOL_LOAD(*state));
     return true;
 }
 
@@ -92,8 +92,9 @@ static mpool_status_t heap_lend(mpool_module_t *module, void *base, size_t size,
     mpool_state_t *state = span ? mpool_span_state(span, (char *)base - offset) : NULL;
     bool found = state && MPOOL_LOAD(*state) && size <= span->size - offset;
     if (found) {
-        MPOOL_STORE(*state, mpool_state_for(mpool_state_align(MPOOL_LOAD(*state)), lent));
         *block = (char *)base - offset;
+        MPOOL_STORE(*state,
+                    mpool_state_for(*block, mpool_state_align(span, MPOOL_LOAD(*state)), lent));
     }
     mpool_mutex_unlock(&heap->lock);
     return found ? MPOOL_OK : MPOOL_FAIL_NOT_IN_ONE_BLOCK(base, size);
@@ -143,6 +144,7 @@ static void heap_stats(mpool_module_t *module, mpool_stats_t *stats)
     MPOOL_LIST_EACH (at, &heap->caches)
         mpool_cache_count(MPOOL_CONTAINER_OF(at, mpool_cache_t, link), &ours);
     mpool_caches_thaw(heap);
+    ours.peak = heap->peak_out = mpool_max(ours.peak, ours.in_use);
     for (unsigned i = 0; i < heap->arena_count; i++)
         ours.largest_free =
             mpool_max(ours.largest_free, mpool_extents_largest_free(&heap->arenas[i].extents)

@@ -2,7 +2,7 @@
 
 #include "util/metadata.h"
 
-#define FIRST_CHUNK (2 * MPOOL_KIB)
+#define FIRST_CHUNK (4 * MPOOL_KIB)
 #define LARGEST_CHUNK (2 * MPOOL_MIB)
 
 typedef struct mpool_record_chunk {
@@ -10,7 +10,10 @@ typedef struct mpool_record_chunk {
     size_t size;
 } chunk_t;
 
-/* A chunk leaves one line to the metadata's own header, so that a large one is whole pages. */
+/*
+ * A chunk leaves one line to the metadata's own header, so that a large one is whole pages. Its end
+ * stays unused, since a bad free that races with a span's end may read past that span's record.
+ */
 void *mpool_records_carve(mpool_records_t *records, size_t lines)
 {
     size_t size = lines * MPOOL_CACHE_LINE;
@@ -23,7 +26,7 @@ void *mpool_records_carve(mpool_records_t *records, size_t lines)
         *chunk = (chunk_t){records->chunks, chunk_size};
         records->chunks = chunk;
         records->next = (char *)chunk + MPOOL_CACHE_LINE;
-        records->left = chunk_size - 2 * (size_t)MPOOL_CACHE_LINE;
+        records->left = chunk_size - (2 + MPOOL_RECORD_MOST_LINES) * (size_t)MPOOL_CACHE_LINE;
     }
     records->next += size;
     records->left -= size;

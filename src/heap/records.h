@@ -4,7 +4,7 @@
 
 #include "util/compiler.h"
 
-#define MPOOL_RECORD_MOST_LINES 6U
+#define MPOOL_RECORD_MOST_LINES 10U
 
 /* All zeros is empty. */
 typedef struct {

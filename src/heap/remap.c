@@ -133,17 +133,19 @@ bool mpool_remap_block(mpool_span_t *span, size_t bytes)
         dirty.end = mpool_run_pages(tail_dirty) ? tail_dirty.end : dirty.end;
         mpool_segment_use(segment, tail);
     }
-    mpool_page_map_set(span->start, 1, NULL);
+    size_t align = mpool_state_align(span, MPOOL_LOAD(span->states[0]));
+    mpool_page_map_remove(span);
     uint64_t shift = 0;
     bool moved = remap(segment, size, &shift);
     span->start = (char *)segment->mapping.base + offset;
     mpool_page_map_use_reserved(span->start, leaf);
-    mpool_page_map_set(span->start, 1, span);
+    MPOOL_STORE(span->states[0], mpool_plain_state(span->start, align));
     if (front)
         give_whole(segment, front, shifted(front_dirty, shift));
     if (moved)
         mpool_central_set_size(span, bytes);
     span->size_class = MPOOL_NO_CLASS;
+    mpool_page_map_add(span);
     mpool_headroom_note(heap, span, shifted(dirty, shift));
     return moved;
 }

@@ -9,14 +9,15 @@
 #include <mpool/mpool.h>
 
 /*
- * Each block has a state byte, which is 0 while it is free or cached. An odd state is a live block
- * that may go back into a cache, and is its alignment mask, shifted. An even one has log2 of the
- * alignment, for a block that is aligned beyond a page, or lent.
+ * Each block has a state, which is 0 while it is free or cached. Otherwise it has the low bits of
+ * the block's address, so that one comparison tells a live block from any other pointer, and in the
+ * four bits that alignment leaves, a code: 1 + log2 of the alignment, or one of these.
  */
-#define MPOOL_STATE_PLAIN 0x01U
-#define MPOOL_STATE_LENT 0x80U
+#define MPOOL_STATE_CODE 0xfU
+#define MPOOL_STATE_BEYOND_A_PAGE 14U /* the span has its alignment */
+#define MPOOL_STATE_LENT 15U          /* the top four bits have the code that it had before */
 
-typedef _Atomic uint8_t mpool_state_t;
+typedef _Atomic uint16_t mpool_state_t;
 
 /*
  * Written under the heap's lock, and read without it by whoever holds one of its blocks. Records
@@ -26,10 +27,10 @@ typedef struct {
     char *start;
     uint64_t inverse; /* of the odd part of the block size, modulo 2^64 */
     mpool_t *pool;
-    uint32_t near_slot; /* of the caches that mpool_free() may use at once, or 0 */
-    uint32_t blocks;
-    uint16_t size_class;
-    uint8_t twos; /* the block size's trailing zero bits */
+    uint16_t blocks, size_class;
+    uint8_t twos;        /* the block size's trailing zero bits */
+    uint8_t state_shift; /* a block's offset, shifted by this, is its place in `states` */
+    uint8_t align_shift;
     mpool_extent_id_t extent;
     size_t size; /* of one block */
     struct mpool_heap_segment *segment;
@@ -55,6 +56,17 @@ typedef struct {
     mpool_state_t *state;
 } mpool_block_t;
 
+static inline const mpool_span_t *mpool_span_of_single(const mpool_block_t *block)
+{
+    return MPOOL_CONTAINER_OF(block->state, mpool_span_t, states);
+}
+
+/* Whether a large block that `has` so many bytes is close enough to serve `size`. */
+static inline bool mpool_large_block_fits(size_t has, size_t size)
+{
+    return has >= size && has - size < mpool_max(MPOOL_PAGE, size / 64);
+}
+
 /*
  * The index of the block that starts at `address`; at least `blocks` if none does. The product is
  * an exact quotient for a multiple of the size, and lands beyond all quotients for anything else.
@@ -65,35 +77,47 @@ MPOOL_INLINE uint64_t mpool_span_index(const mpool_span_t *span, const void *add
     return product >> (span->twos & 63) | product << (-span->twos & 63);
 }
 
+MPOOL_INLINE mpool_state_t *mpool_span_state_at(mpool_span_t *span, size_t offset)
+{
+    return &span->states[offset >> span->state_shift];
+}
+
+/* NULL unless a block starts at `address`. */
 static inline mpool_state_t *mpool_span_state(mpool_span_t *span, const void *address)
 {
-    uint64_t index = mpool_span_index(span, address);
-    return index < span->blocks ? &span->states[index] : NULL;
+    return mpool_span_index(span, address) < span->blocks
+               ? mpool_span_state_at(span, (size_t)((const char *)address - span->start))
+               : NULL;
 }
 
-MPOOL_INLINE uint8_t mpool_plain_state(size_t align_mask)
+/* For an alignment of at most a page. Only such a block may go back into a cache. */
+MPOOL_INLINE uint16_t mpool_plain_state(const void *address, size_t align)
 {
-    return (uint8_t)((align_mask | 15) >> 3);
+    return (uint16_t)((uintptr_t)address + mpool_lowest_bit(align) + 1);
 }
 
-static inline uint8_t mpool_state_for(size_t align, bool lent)
+/* Whether `address`, a multiple of 16, is that of a live block with such a state. */
+MPOOL_INLINE bool mpool_state_is_plain(uint16_t state, const void *address)
 {
-    return align <= MPOOL_PAGE && !lent
-               ? mpool_plain_state(align - 1)
-               : (uint8_t)(mpool_lowest_bit(align) << 1 | (lent ? MPOOL_STATE_LENT : 0));
+    return (uint16_t)(state - (uintptr_t)address - 1) <= MPOOL_PAGE_SHIFT;
 }
 
-static inline bool mpool_state_is_lent(uint8_t state)
+static inline uint16_t mpool_state_for(const void *address, size_t align, bool lent)
 {
-    return (state & (MPOOL_STATE_PLAIN | MPOOL_STATE_LENT)) == MPOOL_STATE_LENT;
+    unsigned code = (unsigned)mpool_min(mpool_lowest_bit(align) + 1, MPOOL_STATE_BEYOND_A_PAGE);
+    return (uint16_t)(lent ? code << 12 | MPOOL_STATE_LENT : (uintptr_t)address | code);
 }
 
-/* A plain state can't tell 2048 from 4096, so this errs on the stricter side. */
-static inline size_t mpool_state_align(uint8_t state)
+static inline bool mpool_state_is_lent(uint16_t state)
 {
-    if (!(state & MPOOL_STATE_PLAIN))
-        return (size_t)1 << ((state & ~MPOOL_STATE_LENT) >> 1);
-    return state == UINT8_MAX ? MPOOL_PAGE : ((size_t)state + 1) << 3;
+    return (state & MPOOL_STATE_CODE) == MPOOL_STATE_LENT;
+}
+
+static inline size_t mpool_state_align(const mpool_span_t *span, uint16_t state)
+{
+    unsigned code = mpool_state_is_lent(state) ? state >> 12 : state & MPOOL_STATE_CODE;
+    unsigned shift = code == MPOOL_STATE_BEYOND_A_PAGE ? span->align_shift : code - 1;
+    return (size_t)1 << mpool_max(shift, 4);
 }
 
 #endif

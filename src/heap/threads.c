@@ -194,6 +194,7 @@ static MPOOL_NOINLINE mpool_cache_t *new_cache(mpool_arena_t *arena)
         return NULL;
     cache->has_allocated = true;
     cache->arena = arena;
+    cache->pool = arena->heap->pool;
     cache->thread = mpool_this_thread;
     mpool_list_append(&arena->heap->caches, &cache->link);
     set_slot(cache, cache);

@@ -129,17 +129,28 @@ static void punch_reserved(void *arg, const mpool_segment_t *segment, void *base
         madvise(base, size, MADV_DONTFORK);
 }
 
-/* Never MREMAP_FIXED, whose address UCX 1.13's hooks lose. The range keeps its policy and advice.
- */
-static bool remap(void *arg, mpool_segment_t *segment, size_t size)
+/* Never MREMAP_FIXED, whose address UCX 1.13's hooks lose. The policy and advice stay. */
+static bool remap_with(int flags, mpool_segment_t *segment, size_t size)
 {
-    (void)arg;
-    void *base = mremap(segment->base, segment->size, size, MREMAP_MAYMOVE);
+    void *base = mremap(segment->base, segment->size, size, flags);
     if (base == MAP_FAILED)
         return false;
     segment->base = base;
     segment->size = size;
     return true;
+}
+
+static bool remap(void *arg, mpool_segment_t *segment, size_t size)
+{
+    (void)arg;
+    return remap_with(MREMAP_MAYMOVE, segment, size);
+}
+
+/* A move would split the huge pages, since the kernel may choose any address. */
+static bool remap_in_place(void *arg, mpool_segment_t *segment, size_t size)
+{
+    (void)arg;
+    return remap_with(0, segment, size);
 }
 
 mpool_source_t mpool_pages_source(mpool_pages_t pages, bool scarce)
@@ -155,7 +166,9 @@ mpool_source_t mpool_pages_source(mpool_pages_t pages, bool scarce)
                             .unmap = unmap,
                             .discard = lazy ? discard : NULL,
                             .punch = reserved ? punch_reserved : punch,
-                            .remap = lazy ? remap : NULL};
+                            .remap = !lazy                      ? NULL
+                                     : pages == MPOOL_PAGES_THP ? remap_in_place
+                                                                : remap};
 }
 
 mpool_status_t mpool_pages_fail_map(size_t size, mpool_pages_t pages)

@@ -9,6 +9,9 @@
 /* Sparse, so that most chains are one long and their walk is predictable. */
 #define BUCKETS_PER_BLOCK 4U
 
+/* With this many blocks, an extent's neighbours are rarely in the CPU's caches. */
+#define MANY_BLOCKS 32768U
+
 /* The tag of an allocated extent. */
 #define TAG_ALIGN_BITS 0x3fU
 #define TAG_MARKED 0x40U
@@ -17,6 +20,9 @@ struct mpool_shadow {
     mpool_extent_id_t *buckets;
     unsigned bucket_shift;
     mpool_extent_id_t fence;
+    /* The last block freed among many, or 0. It is merged later, once its neighbours are fetched.
+     */
+    mpool_extent_id_t unmerged;
     uint64_t blocks, block_limit;
     mpool_extents_t extents;
 };
@@ -47,6 +53,43 @@ MPOOL_INLINE void add_to_hash(mpool_shadow_t *shadow, mpool_extent_id_t id)
     mpool_extent_id_t *bucket = bucket_of(shadow, block->start);
     block->next = *bucket;
     *bucket = id;
+}
+
+static MPOOL_NOINLINE bool finish_free(mpool_shadow_t *shadow)
+{
+    mpool_extent_id_t id = shadow->unmerged;
+    shadow->unmerged = 0;
+    if (id)
+        mpool_extents_give(&shadow->extents, id);
+    return id != 0;
+}
+
+MPOOL_INLINE mpool_status_t free_among_many(mpool_shadow_t *shadow, mpool_extent_id_t id)
+{
+    const mpool_extent_t *nodes = shadow->extents.nodes;
+    __builtin_prefetch(&nodes[nodes[id].before], 1);
+    __builtin_prefetch(&nodes[nodes[id].after], 1);
+    mpool_extent_id_t earlier = shadow->unmerged;
+    shadow->unmerged = id;
+    if (earlier)
+        mpool_extents_give(&shadow->extents, earlier);
+    if (shadow->blocks < MANY_BLOCKS)
+        finish_free(shadow);
+    return MPOOL_OK;
+}
+
+static bool is_free(const mpool_shadow_t *shadow, mpool_extent_id_t id)
+{
+    return id == shadow->unmerged || !mpool_extent_is_used(&shadow->extents.nodes[id]);
+}
+
+/* The length of the free run from `*id` on, which it moves past that run. */
+static uint64_t free_run(const mpool_shadow_t *shadow, mpool_extent_id_t *id)
+{
+    uint64_t count = 0;
+    for (; is_free(shadow, *id); *id = shadow->extents.nodes[*id].after)
+        count += shadow->extents.nodes[*id].count;
+    return count;
 }
 
 static MPOOL_NOINLINE bool rehash(mpool_shadow_t *shadow, unsigned bucket_bits)
@@ -131,6 +174,14 @@ uint64_t mpool_shadow_destroy(mpool_shadow_t *shadow)
     return leaked;
 }
 
+/* NOLINTBEGIN(misc-no-recursion): the second attempt has nothing left to merge */
+static MPOOL_NOINLINE mpool_status_t merge_or_fail(mpool_shadow_t *shadow, uint64_t count,
+                                                   uint64_t align, uint64_t *index)
+{
+    return finish_free(shadow) ? mpool_shadow_alloc(shadow, count, align, index)
+                               : fail_full(shadow, count, align);
+}
+
 mpool_status_t mpool_shadow_alloc(mpool_shadow_t *shadow, uint64_t count, uint64_t align,
                                   uint64_t *index)
 {
@@ -149,7 +200,7 @@ mpool_status_t mpool_shadow_alloc(mpool_shadow_t *shadow, uint64_t count, uint64
 
     mpool_extent_id_t id = mpool_extents_take(&shadow->extents, count, align);
     if (MPOOL_UNLIKELY(!id))
-        return fail_full(shadow, count, align);
+        return merge_or_fail(shadow, count, align, index);
     mpool_extent_t *block = &shadow->extents.nodes[id];
     block->prev |= mpool_lowest_bit(align);
     *index = block->start;
@@ -157,6 +208,7 @@ mpool_status_t mpool_shadow_alloc(mpool_shadow_t *shadow, uint64_t count, uint64
     shadow->blocks++;
     return MPOOL_OK;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 static uint64_t align_of(const mpool_extent_t *block)
 {
@@ -175,7 +227,7 @@ mpool_status_t mpool_shadow_realloc(mpool_shadow_t *shadow, uint64_t count, uint
         return fail_index(old_index);
     if (!mpool_extents_prepare(&shadow->extents))
         return MPOOL_FAIL_METADATA();
-    if (mpool_extents_resize(&shadow->extents, id, count)) {
+    if (mpool_shadow_resize(shadow, old_index, count)) {
         *index = old_index;
         *in_place = true;
         return MPOOL_OK;
@@ -197,6 +249,8 @@ mpool_status_t mpool_shadow_free(mpool_shadow_t *shadow, uint64_t index)
         return fail_index(index);
     *link = shadow->extents.nodes[id].next;
     shadow->blocks--;
+    if (MPOOL_UNLIKELY(shadow->blocks >= MANY_BLOCKS || shadow->unmerged))
+        return free_among_many(shadow, id);
     mpool_extents_give(&shadow->extents, id);
     return MPOOL_OK;
 }
@@ -226,9 +280,12 @@ mpool_status_t mpool_shadow_walk(const mpool_shadow_t *shadow, mpool_shadow_visi
         return fail_null();
     const mpool_extent_t *nodes = shadow->extents.nodes;
     mpool_extent_id_t id = nodes[shadow->fence].after;
-    while (id != shadow->fence &&
-           visit(nodes[id].start, nodes[id].count, mpool_extent_is_used(&nodes[id]), arg))
-        id = nodes[id].after;
+    for (bool goes_on = true; goes_on && id != shadow->fence;) {
+        const mpool_extent_t *extent = &nodes[id];
+        uint64_t free = free_run(shadow, &id);
+        goes_on = visit(extent->start, free ? free : extent->count, !free, arg);
+        id = free ? id : extent->after;
+    }
     return MPOOL_OK;
 }
 
@@ -244,6 +301,7 @@ bool mpool_shadow_inspect(const mpool_shadow_t *shadow, uint64_t index, mpool_sh
 
 bool mpool_shadow_resize(mpool_shadow_t *shadow, uint64_t index, uint64_t count)
 {
+    finish_free(shadow);
     return mpool_extents_prepare(&shadow->extents) &&
            mpool_extents_resize(&shadow->extents, *link_to(shadow, index), count);
 }
@@ -259,12 +317,18 @@ bool mpool_shadow_find_holder(const mpool_shadow_t *shadow, uint64_t index, uint
     mpool_extent_id_t id = *link_to(shadow, index);
     if (!id)
         id = mpool_extents_find_holder(&shadow->extents, shadow->fence, index);
-    if (id)
-        *start = shadow->extents.nodes[id].start;
-    return id != 0;
+    if (!id || id == shadow->unmerged)
+        return false;
+    *start = shadow->extents.nodes[id].start;
+    return true;
 }
 
 uint64_t mpool_shadow_largest_free(const mpool_shadow_t *shadow)
 {
-    return mpool_extents_largest_free(&shadow->extents);
+    uint64_t largest = mpool_extents_largest_free(&shadow->extents);
+    if (!shadow->unmerged)
+        return largest;
+    mpool_extent_id_t before = shadow->extents.nodes[shadow->unmerged].before;
+    mpool_extent_id_t first = is_free(shadow, before) ? before : shadow->unmerged;
+    return mpool_max(largest, free_run(shadow, &first));
 }

@@ -10,15 +10,6 @@
 
 #define NOBODY 65534
 
-static size_t process_bytes(const char *label)
-{
-    char text[4096] = "";
-    FILE *status = fopen("/proc/self/status", "r");
-    REQUIRE(status && fread(text, 1, sizeof text - 1, status) > 0 && strstr(text, label));
-    fclose(status);
-    return strtoul(strstr(text, label) + strlen(label), NULL, 10) * KIB;
-}
-
 static void need_plain_build(void)
 {
     if (SANITIZED)

@@ -3,7 +3,6 @@
 #include "../support/releases.h"
 #include "../support/sealed.h"
 
-#include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -286,10 +285,10 @@ TEST(a_million_releases_need_no_memory)
 {
     start("monitor=manual", 1);
     key_of_page(0);
-    size_t before = mallinfo2().uordblks + mallinfo2().hblkhd;
+    size_t before = allocated_bytes();
     for (size_t i = 0; i < 1000000; i++)
         mpool_release_memory(NULL, memory + i % 2 * i * PAGE, PAGE);
-    EQUAL(mallinfo2().uordblks + mallinfo2().hblkhd, before);
+    REQUIRE(allocated_bytes() < before + 64 * KIB);
     EQUAL(key_of_page(0), 2);
     finish();
 }

@@ -1,7 +1,6 @@
 /* The shadow allocator, against a model that is one owner for each unit. */
 #include "../support/harness.h"
 
-#include <malloc.h>
 #include <mpool/shadow.h>
 
 static mpool_shadow_t *new_shadow(uint64_t count)
@@ -22,9 +21,10 @@ TEST(the_whole_range_can_be_allocated_and_costs_little)
 {
     static const uint64_t counts[] = {1, 255, 257, 1000003, (1ULL << 40) + 1, UINT64_MAX};
     for (int i = 0; i < COUNT_OF(counts); i++) {
-        size_t before = mallinfo2().uordblks;
+        mpool_shadow_destroy(new_shadow(1));
+        size_t before = allocated_bytes();
         mpool_shadow_t *shadow = new_shadow(counts[i]);
-        REQUIRE(mallinfo2().uordblks - before < 64 * KIB);
+        REQUIRE(allocated_bytes() < before + 64 * KIB);
         EQUAL(take(shadow, counts[i], 1ULL << 63), 0);
         EQUAL(mpool_shadow_size(shadow, 0), counts[i]);
         uint64_t index = 77;
@@ -194,4 +194,33 @@ TEST(many_blocks_merge_back_into_one)
         OK(mpool_shadow_free(shadow, i * 7 % 200000 * 3));
     EQUAL(take(shadow, 600000, 1), 0);
     EQUAL(mpool_shadow_destroy(shadow), 1);
+}
+
+static bool note_longest_free(uint64_t index, uint64_t count, bool allocated, void *longest)
+{
+    (void)index;
+    if (!allocated && count > *(uint64_t *)longest)
+        *(uint64_t *)longest = count;
+    return true;
+}
+
+/* Among so many blocks, the last one freed is merged later. No call may see that. */
+TEST(a_free_among_many_blocks_is_seen_at_once)
+{
+    mpool_shadow_t *shadow = new_shadow(100000);
+    for (uint64_t i = 0; i < 100000; i++)
+        take(shadow, 1, 1);
+    OK(mpool_shadow_free(shadow, 10));
+    OK(mpool_shadow_free(shadow, 12));
+    OK(mpool_shadow_free(shadow, 11));
+    EQUAL(mpool_shadow_free(shadow, 11), MPOOL_ERR_BAD_POINTER);
+    uint64_t found = 0;
+    OK(mpool_shadow_walk(shadow, note_longest_free, &found));
+    EQUAL(found, 3);
+    EQUAL(take(shadow, 3, 1), 10);
+    bool in_place = false;
+    OK(mpool_shadow_free(shadow, 21));
+    OK(mpool_shadow_realloc(shadow, 2, 20, &found, &in_place));
+    REQUIRE(in_place);
+    EQUAL(mpool_shadow_destroy(shadow), 99997);
 }

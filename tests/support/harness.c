@@ -160,6 +160,25 @@ bool is_library_loaded(const char *name)
     return found;
 }
 
+size_t process_bytes(const char *label)
+{
+    char text[4096] = "";
+    FILE *status = fopen("/proc/self/status", "r");
+    REQUIRE(status && fread(text, 1, sizeof text - 1, status) > 0 && strstr(text, label));
+    fclose(status);
+    return strtoul(strstr(text, label) + strlen(label), NULL, 10) * KIB;
+}
+
+size_t allocated_bytes(void)
+{
+#if SANITIZED
+    size_t __sanitizer_get_current_allocated_bytes(void);
+    return __sanitizer_get_current_allocated_bytes();
+#else
+    return process_bytes("RssAnon:");
+#endif
+}
+
 size_t resident_pages(const void *base, size_t size)
 {
     size_t count = 0;

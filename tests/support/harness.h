@@ -95,6 +95,8 @@ int count_occurrences(const char *text, const char *part);
 
 bool is_library_loaded(const char *name);
 size_t resident_pages(const void *base, size_t size);
+size_t process_bytes(const char *label); /* a line of /proc/self/status, such as "VmSize:" */
+size_t allocated_bytes(void);            /* by malloc, or as mpool's metadata */
 
 /* _exit(), but in a coverage build the child's counts are kept. */
 _Noreturn void leave_child(int status);

@@ -2,7 +2,6 @@
 #include "../../examples/ucx_peers.h"
 #include "../support/harness.h"
 
-#include <malloc.h>
 #include <mpool/info.h>
 #include <sched.h>
 #include <stdatomic.h>
@@ -278,11 +277,6 @@ static mpool_status_t reduce_max(void *unused, uint64_t *values, size_t count)
     return MPOOL_OK;
 }
 
-static size_t allocated_bytes(void)
-{
-    return mallinfo2().uordblks + mallinfo2().hblkhd;
-}
-
 /* Two processes play 100,000: each odd rank is process 1. Gathering from them all would overrun. */
 static void play_a_large_job(void)
 {
@@ -295,7 +289,7 @@ static void play_a_large_job(void)
     mpool_options_t options = {.struct_size = sizeof options, .context = peers_context};
     size_t before = allocated_bytes();
     OK(mpool_symheap_create("mpool=shadow,size=1M", &options, &large, 0, &heap));
-    REQUIRE_THAT(allocated_bytes() - before < 256 * KIB, "set-up took %zu bytes",
+    REQUIRE_THAT(allocated_bytes() < before + 256 * KIB, "set-up took %zu bytes",
                  allocated_bytes() - before);
     size_t size = 0;
     const void *card = mpool_symheap_card(heap, &size);
