@@ -13,6 +13,9 @@ if HAVE_MPI
 noinst_PROGRAMS += examples/halo
 examples_halo_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 examples_halo_LDADD = $(MPI_LIBS)
+noinst_PROGRAMS += examples/one_copy
+examples_one_copy_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
+examples_one_copy_LDADD = libmpool.la $(MPI_LIBS)
 endif
 
 noinst_LTLIBRARIES =

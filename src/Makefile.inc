@@ -1,6 +1,6 @@
 pkginclude_HEADERS = include/mpool/component.h include/mpool/heap.h include/mpool/info.h \
     include/mpool/mpool.h include/mpool/param.h \
-    include/mpool/placement.h include/mpool/rcache.h include/mpool/gpu.h \
+    include/mpool/placement.h include/mpool/share.h include/mpool/rcache.h include/mpool/gpu.h \
     include/mpool/symheap.h include/mpool/shadow.h include/mpool/status.h \
     include/mpool/memory_resource.hpp
 
@@ -43,9 +43,11 @@ libmpool_la_SOURCES += src/heap/alloc.c src/heap/alloc.h src/heap/cache.c src/he
     src/heap/size_class.h src/heap/span.h src/heap/threads.c src/heap/threads.h
 libmpool_la_SOURCES += src/heap/decay.c src/heap/decay.h src/heap/growth.c src/heap/growth.h \
     src/heap/headroom.c src/heap/headroom.h src/heap/remap.c src/heap/remap.h src/heap/runs.c \
-    src/heap/runs.h
+    src/heap/runs.h src/heap/placed.c src/heap/placed.h
 libmpool_la_SOURCES += src/pages/locate.c src/pages/machine.c src/pages/machine.h src/pages/numa.c \
-    src/pages/numa.h src/pages/pages.c src/pages/pages.h src/pages/place.c src/pages/place.h
+    src/pages/numa.h src/pages/pages.c src/pages/pages.h src/pages/place.c src/pages/place.h \
+    src/pages/binding.c src/pages/binding.h src/pages/move.c src/pages/shared.c src/pages/shared.h \
+    src/pages/shared_handle.h src/pages/shared_imports.c src/pages/steering.c src/pages/steering.h
 libmpool_la_SOURCES += src/layer/adapter.c src/layer/adapter.h src/layer/audit/audit.c \
     src/layer/audit/audit.h src/layer/audit/blocks.c src/layer/audit/blocks.h \
     src/layer/audit/debugger.c src/layer/audit/debugger.h src/layer/audit/leaks.c \
@@ -57,13 +59,13 @@ libmpool_la_SOURCES += src/base/block.c src/base/block.h src/base/calls.c src/ba
     src/base/fallback.h src/base/fast_path.c src/base/info.c src/base/lifecycle.c \
     src/base/plugin.c src/base/registry.c src/base/registry.h src/base/report.c src/base/report.h \
     src/base/runtime.c src/base/runtime.h src/base/select.c src/base/select.h src/base/selection.c \
-    src/base/selection.h src/base/stack.c src/base/stack.h
+    src/base/selection.h src/base/stack.c src/base/stack.h src/base/place.c
 libmpool_la_SOURCES += src/monitor/module.c src/monitor/monitor.c src/monitor/monitor.h \
     src/monitor/userfaultfd.c
 libmpool_la_SOURCES += src/rcache/cache.c src/rcache/cache.h src/rcache/contents.c \
     src/rcache/hit.c src/rcache/miss.c src/rcache/notices.c src/rcache/order.c src/rcache/order.h \
     src/rcache/region.c src/rcache/region.h src/rcache/registrar.c src/rcache/registrar.h
-libmpool_la_SOURCES += src/reach/attachment.c
+libmpool_la_SOURCES += src/reach/attachment.c src/reach/share.c
 libmpool_la_SOURCES += src/symheap/collectives.c src/symheap/keys.h src/symheap/peers.c \
     src/symheap/symheap_internal.h src/symheap/team.c
 libmpool_la_SOURCES += src/mpool_system/component.c
@@ -71,8 +73,9 @@ libmpool_la_SOURCES += src/mpool_memkind/component.c src/mpool_memkind/kinds.c \
     src/mpool_memkind/kinds.h src/mpool_memkind/pmem.c src/mpool_memkind/pmem.h \
     src/mpool_memkind/source.h
 libmpool_la_SOURCES += src/mpool_hwloc/component.c src/mpool_hwloc/plan.h
-libmpool_la_SOURCES += src/mpool_shadow/component.c src/mpool_shadow/segment.h
-libmpool_la_SOURCES += src/mpool_gpu/component.c src/mpool_gpu/create.h
+libmpool_la_SOURCES += src/mpool_shadow/component.c src/mpool_shadow/segment.h \
+    src/mpool_shadow/placement.c src/mpool_shadow/placement.h
+libmpool_la_SOURCES += src/mpool_gpu/component.c src/mpool_gpu/create.h src/mpool_gpu/sharing.c
 libmpool_la_SOURCES += src/mpool_fake/component.c
 libmpool_la_SOURCES += src/init/builtin.h src/init/init.c
 if SANITIZED
@@ -112,7 +115,8 @@ lib_LTLIBRARIES += libmpool_mpi.la
 libmpool_mpi_la_SOURCES = src/bridge_mpi/bridge.h src/bridge_mpi/errors.c \
     src/bridge_mpi/lifetime.c src/bridge_mpi/memory.c src/bridge_mpi/pools.c \
     src/bridge_mpi/pools.h src/bridge_mpi/program.c src/bridge_mpi/program.h \
-    src/bridge_mpi/windows.c
+    src/bridge_mpi/windows.c src/bridge_mpi/served.c src/bridge_mpi/served.h \
+    src/bridge_mpi/window_queries.c src/bridge_mpi/own_memory.c src/bridge_mpi/own_memory.h
 libmpool_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 libmpool_mpi_la_CFLAGS = $(STRICT) -fvisibility=hidden -fno-plt
 libmpool_mpi_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 $(MPI_LDFLAGS)
@@ -136,9 +140,10 @@ endif
 if HAVE_SHMEM
 lib_LTLIBRARIES += libmpool_shmem.la
 libmpool_shmem_la_SOURCES = src/bridge_shmem/bridge.c src/bridge_shmem/sizing.c \
-    src/bridge_shmem/sizing.h
-libmpool_shmem_la_CPPFLAGS = $(AM_CPPFLAGS) $(SHMEM_CPPFLAGS)
+    src/bridge_shmem/sizing.h src/bridge_shmem/placement.c src/bridge_shmem/placement.h \
+    src/bridge_shmem/hinted.c src/bridge_shmem/hinted.h src/bridge_mpi/pools.c
+libmpool_shmem_la_CPPFLAGS = $(AM_CPPFLAGS) $(SHMEM_CPPFLAGS) $(UCX_CPPFLAGS)
 libmpool_shmem_la_CFLAGS = $(STRICT) -fvisibility=hidden -fno-plt
 libmpool_shmem_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 $(SHMEM_LDFLAGS)
-libmpool_shmem_la_LIBADD = libmpool.la $(SHMEM_LIBS)
+libmpool_shmem_la_LIBADD = libmpool.la $(SHMEM_LIBS) -ldl
 endif

@@ -9,10 +9,11 @@ AM_TESTS_ENVIRONMENT = test -z '$(SANITIZE)' || export UCX_MEM_EVENTS=no;
 
 SHELL_TESTS = tests/tools/tools.sh tests/base/plugins.sh tests/bridge_mpi/mpi.sh tests/pages/vm_placement.sh \
     tests/rcache/vm_rdma.sh tests/symheap/vm_symheap.sh tests/bridge_shmem/shmem.sh tests/monitor/other_ucx.sh tests/layer/traces.sh \
-    tests/layer/debugging.sh tests/bridge_ompi/ompi.sh tests/bridge_mpi/other_mpis.sh tests/base/lifetimes.sh
+    tests/layer/debugging.sh tests/bridge_ompi/ompi.sh tests/bridge_mpi/other_mpis.sh tests/base/lifetimes.sh \
+    tests/bridge_mpi/vm_jobs.sh
 UNIT_TESTS =
 TESTS = $(UNIT_TESTS) $(SHELL_TESTS)
-EXTRA_DIST += tests/base/loader.c
+EXTRA_DIST += tests/base/loader.c tests/support/forbid_cma.c tests/bridge_shmem/nic_memory.c tests/vm/jobs.sh
 EXTRA_DIST += $(SHELL_TESTS) tests/install.sh tests/support/tap.sh tests/vm/init.sh tests/vm/prepare.sh \
     tests/vm/run.sh tests/vm/tap.sh tests/stored tests/bridge_mpi/memory.F90 tests/fuzz \
     tests/base/unloading tests/bridge_mpi/overflow.c
@@ -36,7 +37,7 @@ tests_libsupport_la_LIBADD = $(CHECK_LIBS)
 UNIT_TESTS += tests/base/conformance tests/shadow/shadow tests/param/params tests/base/selection tests/pool/pools tests/heap/heap \
     tests/pages/placement tests/mpool_memkind/pmem tests/rcache/rcache tests/reach/attachments tests/monitor/fake tests/heap/stress tests/pool/limits \
     tests/pool/misuse tests/pool/reentry tests/base/first_and_last tests/faults/suite
-UNIT_TESTS += tests/heap/growth tests/heap/decay tests/heap/caps
+UNIT_TESTS += tests/heap/growth tests/heap/decay tests/heap/caps tests/heap/placed tests/reach/share
 EXTRA_DIST += tests/heap/common.h
 UNIT_TESTS += tests/util/metadata tests/heap/without_malloc tests/layer/tiers tests/base/wrapping \
     tests/base/foreign_code
@@ -85,7 +86,12 @@ endif
 
 if HAVE_MPI
 check_PROGRAMS += tests/bridge_mpi/alloc_mem tests/bridge_mpi/alloc_mem_linked tests/bridge_mpi/monitor \
-    tests/bridge_mpi/device tests/bridge_mpi/windows
+    tests/bridge_mpi/device tests/bridge_mpi/windows tests/bridge_mpi/standard tests/vm/windows
+tests_bridge_mpi_standard_CPPFLAGS = $(tests_bridge_mpi_alloc_mem_CPPFLAGS)
+tests_bridge_mpi_standard_LDADD = $(tests_bridge_mpi_alloc_mem_linked_LDADD)
+tests_vm_windows_SOURCES = tests/vm/windows.c tests/vm/nodes.h
+tests_vm_windows_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
+tests_vm_windows_LDADD = $(MPI_LIBS)
 tests_bridge_mpi_windows_CPPFLAGS = $(tests_bridge_mpi_alloc_mem_CPPFLAGS)
 tests_bridge_mpi_windows_LDADD = $(tests_bridge_mpi_alloc_mem_linked_LDADD)
 tests_bridge_mpi_device_CPPFLAGS = $(tests_bridge_mpi_alloc_mem_CPPFLAGS)
@@ -101,7 +107,9 @@ tests_bridge_mpi_alloc_mem_linked_LDADD = libmpool_mpi.la libmpool.la $(MPI_LIBS
 endif
 
 if HAVE_SHMEM
-check_PROGRAMS += tests/bridge_shmem/shmem
+check_PROGRAMS += tests/bridge_shmem/shmem tests/vm/symmetric
+tests_vm_symmetric_CPPFLAGS = $(AM_CPPFLAGS) $(SHMEM_CPPFLAGS)
+tests_vm_symmetric_LDADD = $(SHMEM_LIBS)
 tests_bridge_shmem_shmem_CPPFLAGS = $(SHMEM_CPPFLAGS)
 tests_bridge_shmem_shmem_LDADD = $(SHMEM_LIBS)
 endif

@@ -9,6 +9,7 @@
 
 #include <mpool/mpool.h>
 #include <mpool/param.h>
+#include <mpool/share.h>
 #include <stdbool.h>
 
 #ifdef __cplusplus
@@ -88,7 +89,28 @@ struct mpool_module {   /* NOLINT(clang-analyzer-optin.performance.Padding): it 
     mpool_module_t *inner;
     /** Hits in the inner heap's thread caches may skip the wrapper, at a plain pool's speed. */
     bool bypass_on_hit;
+
+    /** mpool_place() and mpool_unplace(), for whole pages. */
+    mpool_status_t (*place)(mpool_module_t *module, void *base, size_t size, unsigned flags);
+    mpool_status_t (*unplace)(mpool_module_t *module, void *base, size_t size);
 };
+
+/**
+ * Flag of `place`: the range is an inaccessible stand-in. Check that so much would fit and set the
+ * range's NUMA policy, but take no page and keep no record.
+ */
+#define MPOOL_PLACE_POLICY_ONLY 0x1U
+
+/** A component's part of <mpool/share.h>. */
+typedef struct {
+    size_t struct_size; /**< sizeof(mpool_sharing_t) */
+    const char *tag;    /**< What its handles start with: up to 7 characters, and their zero. */
+    /** This and `close` give MPOOL_ERR_NOT_SUPPORTED for a pointer that is not theirs. */
+    mpool_status_t (*export_block)(const void *ptr, mpool_handle_t *handle);
+    mpool_status_t (*withdraw)(const mpool_handle_t *handle);
+    mpool_status_t (*open)(const mpool_handle_t *handle, int device, void **ptr, size_t *size);
+    mpool_status_t (*close)(void *ptr);
+} mpool_sharing_t;
 
 /** Flag of a component: it can carve the caller's range in mpool_options_t. */
 #define MPOOL_COMPONENT_TAKES_RANGE 0x1U
@@ -136,6 +158,7 @@ typedef struct {
      * lists.
      */
     unsigned (*traits)(const mpool_request_t *request);
+    const mpool_sharing_t *sharing; /**< May be NULL. */
 } mpool_component_t;
 
 /** Starts a component: `{MPOOL_COMPONENT("name", "Description", priority), .create = ...}`. */

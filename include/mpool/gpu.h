@@ -31,7 +31,7 @@ MPOOL_API void *mpool_gpu_alloc(mpool_t *pool, size_t size, size_t align, unsign
  */
 MPOOL_API mpool_status_t mpool_gpu_free(mpool_t *pool, void *ptr, void *stream);
 
-/** An exported block as plain bytes, to send to another process on the same machine. */
+/** The rest is <mpool/share.h> for device memory alone. A mpool_handle_t has the same bytes. */
 typedef struct {
     unsigned char bytes[128];
 } mpool_gpu_handle_t;

@@ -71,6 +71,13 @@ struct mpool_source {
      * updates `segment->size`, and `base` if the pages move. False leaves the segment as it was.
      */
     bool (*remap)(void *arg, mpool_segment_t *segment, size_t size);
+
+    /**
+     * Optional, for mpool_place(): moves the pages at `range->base`, which someone else mapped, to
+     * where `map` would put them, and sets `fallback` as that does. `flags` is as in a module.
+     */
+    mpool_status_t (*place)(void *arg, mpool_segment_t *range, unsigned flags);
+    void (*unplace)(void *arg, const mpool_segment_t *range); /**< Optional. */
 };
 
 /**

@@ -153,6 +153,9 @@ MPOOL_API size_t mpool_usable_size(const void *ptr);
 /** The name of the pool's component. Here and below, NULL is the default pool. */
 MPOOL_API const char *mpool_component_name(const mpool_t *pool);
 
+/** Its hints, sorted, spelt as the tables spell them, and with sizes in bytes. */
+MPOOL_API const char *mpool_pool_hints(const mpool_t *pool);
+
 /** The pool's MPOOL_CAN_* bits. */
 MPOOL_API unsigned mpool_capabilities(const mpool_t *pool);
 

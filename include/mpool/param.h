@@ -3,6 +3,7 @@
 #define MPOOL_PARAM_H
 
 #include <mpool/status.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -37,6 +38,8 @@ typedef struct {
      * memory, so it goes to the second tier when that is of this type.
      */
     const char *tier;
+    /** Hints only: with this hint, the component is asked after all the others. */
+    bool asked_last;
 } mpool_option_t;
 
 #define MPOOL_BOTH_TIERS "*"

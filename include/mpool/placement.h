@@ -1,14 +1,38 @@
-/* Where memory is, by the kernel's own account. None of this needs mpool_init(). */
+/*
+ * Moving pages that someone else mapped to a pool's memory, and where memory is by the kernel's
+ * own account.
+ */
 #ifndef MPOOL_PLACEMENT_H
 #define MPOOL_PLACEMENT_H
 
-#include <mpool/status.h>
+#include <mpool/mpool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/**
+ * Moves whole pages that someone else mapped to where the pool's memory is. Their contents and
+ * addresses stay. The range counts as a block in the statistics and against `size=`, mpool_find()
+ * answers for it, and it may hold another pool. A failure leaves it usable:
+ * - MPOOL_ERR_NOT_SUPPORTED: existing pages can't become PMEM files, hugetlb or a device's memory.
+ * - MPOOL_ERR_NO_MEMORY: they don't fit.
+ * - MPOOL_ERR_BUSY: they are pinned, or another process has them mapped too.
+ */
+MPOOL_API mpool_status_t mpool_place(mpool_t *pool, void *base, size_t size);
+
+/** Ends one mpool_place(), before the owner unmaps the range. A NULL pool is the range's own. */
+MPOOL_API mpool_status_t mpool_unplace(mpool_t *pool, void *base, size_t size);
+
+/**
+ * For a runtime that pins memory as it maps it. Fails as placing `size` bytes would; otherwise
+ * calls `map`, unless that is NULL, and the pages that this thread first touches in it start out in
+ * the pool's memory. Call mpool_place() on the range afterwards, which checks and counts them.
+ */
+MPOOL_API mpool_status_t mpool_place_ahead(mpool_t *pool, size_t size, void (*map)(void *arg),
+                                           void *arg);
 
 /** The part of a range that lies on one NUMA node. Later releases may add fields. */
 typedef struct {
@@ -24,6 +48,7 @@ typedef void (*mpool_location_fn)(const mpool_location_t *location, void *arg);
 /**
  * Reports each node that backs a range of host memory, in order, without touching it. Size 0
  * means all of the block at `ptr`. It reads /proc/self/smaps, so it is not for a hot path.
+ * Neither this nor mpool_list_nodes() needs mpool_init().
  */
 MPOOL_API mpool_status_t mpool_locate(const void *ptr, size_t size, mpool_location_fn report,
                                       void *arg);

@@ -81,7 +81,10 @@ MPOOL_API void *mpool_symheap_align(mpool_symheap_t *heap, size_t align, size_t 
 MPOOL_API void *mpool_symheap_realloc(mpool_symheap_t *heap, void *ptr, size_t size);
 MPOOL_API mpool_status_t mpool_symheap_free(mpool_symheap_t *heap, void *ptr);
 
-/** The alignment that all bases share, at most 2 MiB. A larger request fails on every process. */
+/**
+ * The alignment that all bases share, at most 2 MiB. A larger request fails on every process,
+ * unless the heap is a caller's range that has the same address in all of them.
+ */
 MPOOL_API size_t mpool_symheap_alignment(const mpool_symheap_t *heap);
 
 /** Its pool, for statistics and mpool_ucx_memory(). Don't allocate from it. */

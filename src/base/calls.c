@@ -31,7 +31,7 @@ mpool_status_t mpool_trim(mpool_t *pool)
                               : MPOOL_FAIL_UNSUPPORTED(pool, "trim");
 }
 
-/* These three describe a handle in any state. */
+/* These describe a handle in any state. */
 static const mpool_t *pool_or_default(const mpool_t *pool)
 {
     mpool_t *found = NULL;
@@ -42,6 +42,12 @@ const char *mpool_component_name(const mpool_t *pool)
 {
     pool = pool_or_default(pool);
     return pool ? pool->component : "";
+}
+
+const char *mpool_pool_hints(const mpool_t *pool)
+{
+    pool = pool_or_default(pool);
+    return pool && pool->hints ? pool->hints : "";
 }
 
 unsigned mpool_capabilities(const mpool_t *pool)

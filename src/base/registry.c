@@ -86,6 +86,12 @@ mpool_status_t mpool_entry_new(const mpool_component_t *component, mpool_entry_t
     mpool_status_t status = read_component(&ours, component);
     if (status != MPOOL_OK)
         return status;
+    const mpool_sharing_t *sharing = ours.sharing;
+    if (sharing &&
+        (sharing->struct_size < sizeof *sharing || !sharing->tag || !sharing->export_block ||
+         !sharing->withdraw || !sharing->open || !sharing->close))
+        return MPOOL_FAIL(MPOOL_ERR_INVALID, "component %s must fill in all of its mpool_sharing_t",
+                          ours.name);
     mpool_entry_t *made = mpool_metadata_alloc(sizeof *made);
     if (!made)
         return MPOOL_FAIL_METADATA();

@@ -55,28 +55,50 @@ mpool_status_t mpool_ask(mpool_selection_t *selection, const mpool_entry_t *entr
     return leave_component(entry, &turn, component->query(&selection->request), "its query");
 }
 
-mpool_status_t mpool_select(mpool_selection_t *selection)
+static bool is_asked_last(const mpool_selection_t *selection, const mpool_entry_t *entry)
 {
-    char reasons[MPOOL_ERROR_MAX] = "";
+    const mpool_hints_t *hints = &selection->request.hints;
+    for (size_t i = 0; i < hints->count; i++) {
+        const mpool_option_t *row = mpool_option_find(entry->component.hints, hints->items[i].key);
+        if (row && row->asked_last)
+            return true;
+    }
+    return false;
+}
+
+/* MPOOL_ERR_UNAVAILABLE if all decline. */
+static mpool_status_t ask_in_turn(mpool_selection_t *selection, bool the_last,
+                                  char reasons[MPOOL_ERROR_MAX])
+{
     MPOOL_ENTRY_EACH (entry, selection->registry) {
-        if (selection->named && selection->named != entry)
+        if ((selection->named && selection->named != entry) ||
+            is_asked_last(selection, entry) != the_last)
             continue;
         const char *name = entry->component.name;
         mpool_status_t status = mpool_ask(selection, entry, false);
         mpool_log(MPOOL_LOG_SELECTION, "hints '%.200s': %s %s%s", selection->canonical, name,
                   status == MPOOL_OK ? "accepts" : "declines: ",
                   status == MPOOL_OK ? "" : mpool_last_error());
-        if (status == MPOOL_OK) {
+        if (status == MPOOL_OK)
             selection->winner = entry;
-            return MPOOL_OK;
-        }
         /* Neither a passing shortage nor a mistake may hand the pool to another component. */
-        if (status == MPOOL_ERR_NO_MEMORY || status == MPOOL_ERR_BAD_HINT)
+        if (status == MPOOL_OK || status == MPOOL_ERR_NO_MEMORY || status == MPOOL_ERR_BAD_HINT)
             return status;
-        mpool_text_append(reasons, sizeof reasons, " [%s: %s]", name, mpool_last_error());
+        mpool_text_append(reasons, MPOOL_ERROR_MAX, " [%s: %s]", name, mpool_last_error());
     }
-    return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "no component can honour the hints '%.200s':%s",
-                      selection->canonical, reasons);
+    return MPOOL_ERR_UNAVAILABLE;
+}
+
+mpool_status_t mpool_select(mpool_selection_t *selection)
+{
+    char reasons[MPOOL_ERROR_MAX] = "";
+    mpool_status_t status = ask_in_turn(selection, false, reasons);
+    if (status == MPOOL_ERR_UNAVAILABLE)
+        status = ask_in_turn(selection, true, reasons);
+    return status != MPOOL_ERR_UNAVAILABLE
+               ? status
+               : MPOOL_FAIL(status, "no component can honour the hints '%.200s':%s",
+                            selection->canonical, reasons);
 }
 
 unsigned mpool_traits_of(const mpool_registry_t *registry, const mpool_entry_t *entry,

@@ -15,11 +15,17 @@
 #define BOTH_NAMES(name) MPOOL_API __typeof__(name) P##name __attribute__((alias(#name)))
 #define MPIS_OWN(name) (__extension__(__typeof__(&(name))) dlsym(RTLD_NEXT, "P" #name))
 
-/* NULL until it has started. */
-extern __attribute__((visibility("hidden"))) _Atomic(mpool_t *) mpool_bridge_default_pool;
+#define HIDDEN __attribute__((visibility("hidden")))
+
+/* NULL until it has started. The second is mpool_bridge_packed_below() of it. */
+extern HIDDEN _Atomic(mpool_t *) mpool_bridge_default_pool;
+extern HIDDEN atomic_size_t mpool_bridge_default_packed_below;
 
 /* Call after MPI's own init. It joins mpool and makes the default pool, or raises an MPI error. */
 int mpool_bridge_start(void);
+
+/* Whether the program has a session open, so that MPI runs even without MPI_Init. */
+bool mpool_bridge_has_sessions(void);
 
 /* What a call asks for. */
 typedef struct {
@@ -33,7 +39,10 @@ int mpool_bridge_read_args(MPI_Aint size, MPI_Info info, const void *baseptr,
                            mpool_alloc_args_t *args);
 int mpool_bridge_allocate(const mpool_alloc_args_t *args, MPI_Aint size, void **block);
 
-/* Raises mpool's last error through MPI's error handler, and returns the code. */
+/* The MPI error class for a failure of mpool's. */
+int mpool_bridge_error_class(mpool_status_t status);
+
+/* Raises mpool's last error, and returns the code. MPI_COMM_NULL is for a call that has none. */
 int mpool_bridge_raise(MPI_Comm comm, int error_class, const char *call);
 
 #endif

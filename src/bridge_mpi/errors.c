@@ -39,21 +39,43 @@ static int is_fatal(MPI_Comm comm)
     return fatal;
 }
 
+/* From MPI 4.0 that is MPI_COMM_SELF, but a program that has set only the other handler means it.
+ */
+static MPI_Comm comm_for_errors(void)
+{
+    int version = 0;
+    int subversion = 0;
+    PMPI_Get_version(&version, &subversion);
+    return version < 4 || (is_fatal(MPI_COMM_SELF) && !is_fatal(MPI_COMM_WORLD)) ? MPI_COMM_WORLD
+                                                                                 : MPI_COMM_SELF;
+}
+
+int mpool_bridge_error_class(mpool_status_t status)
+{
+    if (status == MPOOL_ERR_UNAVAILABLE || status == MPOOL_ERR_NO_MEMORY)
+        return MPI_ERR_NO_MEM;
+    return status == MPOOL_OK           ? MPI_SUCCESS
+           : status == MPOOL_ERR_SYSTEM ? MPI_ERR_OTHER
+                                        : MPI_ERR_INFO_VALUE;
+}
+
 int mpool_bridge_raise(MPI_Comm comm, int error_class, const char *call)
 {
     int initialized = 0;
     int finalized = 0;
     PMPI_Initialized(&initialized);
     PMPI_Finalized(&finalized);
-    int running = initialized && !finalized;
+    bool has_world = initialized && !finalized;
+    if (comm == MPI_COMM_NULL && has_world)
+        comm = comm_for_errors();
     char text[MPI_MAX_ERROR_STRING];
     int length = snprintf(text, sizeof text - 1, "mpool: %s", mpool_last_error());
-    int code = running ? code_with_text(error_class, text) : 0;
+    int code = has_world || mpool_bridge_has_sessions() ? code_with_text(error_class, text) : 0;
     /* MPI cuts long strings off, and a dying job's own report is often lost. */
-    if (!code || length >= (int)sizeof text - 1 || is_fatal(comm))
+    if (!code || length >= (int)sizeof text - 1 || comm == MPI_COMM_NULL || is_fatal(comm))
         fprintf(stderr, "mpool: %s failed: %s\n", call, mpool_last_error());
     code = code ? code : error_class;
-    if (running)
+    if (comm != MPI_COMM_NULL)
         PMPI_Comm_call_errhandler(comm, code);
     return code;
 }

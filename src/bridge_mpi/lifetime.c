@@ -2,8 +2,20 @@
 #include "bridge.h"
 #include "pools.h"
 #include "program.h"
+#include "served.h"
+
+#include <stdio.h>
 
 _Atomic(mpool_t *) mpool_bridge_default_pool;
+atomic_size_t mpool_bridge_default_packed_below;
+
+static atomic_int sessions;
+static atomic_bool has_world;
+
+bool mpool_bridge_has_sessions(void)
+{
+    return sessions > 0;
+}
 
 static mpool_status_t join_mpool(void)
 {
@@ -12,6 +24,8 @@ static mpool_status_t join_mpool(void)
         return status;
     mpool_t *pool = NULL;
     status = mpool_bridge_pool_for(NULL, &pool);
+    if (status == MPOOL_OK)
+        mpool_bridge_default_packed_below = mpool_bridge_packed_below(pool);
     /* Of threads that race here, one keeps its mpool_init(). */
     if (status != MPOOL_OK ||
         !atomic_compare_exchange_strong(&mpool_bridge_default_pool, &(mpool_t *){NULL}, pool))
@@ -23,13 +37,21 @@ int mpool_bridge_start(void)
 {
     mpool_status_t status = mpool_bridge_default_pool ? MPOOL_OK : join_mpool();
     return status == MPOOL_OK ? MPI_SUCCESS
-                              : mpool_bridge_raise(MPI_COMM_WORLD, MPI_ERR_OTHER, "start-up");
+                              : mpool_bridge_raise(MPI_COMM_NULL, MPI_ERR_OTHER, "start-up");
+}
+
+static int start_world(int result)
+{
+    if (result != MPI_SUCCESS)
+        return result;
+    has_world = true;
+    return mpool_bridge_start();
 }
 
 MPOOL_API int MPI_Init(int *argc, char ***argv)
 {
     int result = mpool_bridge_suits_program() ? MPIS_OWN(MPI_Init)(argc, argv) : MPI_ERR_OTHER;
-    return result == MPI_SUCCESS ? mpool_bridge_start() : result;
+    return start_world(result);
 }
 BOTH_NAMES(MPI_Init);
 
@@ -38,16 +60,57 @@ MPOOL_API int MPI_Init_thread(int *argc, char ***argv, int required, int *provid
     int result = mpool_bridge_suits_program()
                      ? MPIS_OWN(MPI_Init_thread)(argc, argv, required, provided)
                      : MPI_ERR_OTHER;
-    return result == MPI_SUCCESS ? mpool_bridge_start() : result;
+    return start_world(result);
 }
 BOTH_NAMES(MPI_Init_thread);
 
 /* mpool goes last, since attribute callbacks may still allocate and free. */
+static void leave_if_unused(void)
+{
+    if (has_world || sessions > 0 || !atomic_exchange(&mpool_bridge_default_pool, NULL))
+        return;
+    mpool_served_forget_all();
+    mpool_finalize();
+}
+
 MPOOL_API int MPI_Finalize(void)
 {
+    if (sessions == 0)
+        mpool_served_unplace_all();
     int result = MPIS_OWN(MPI_Finalize)();
-    if (atomic_exchange(&mpool_bridge_default_pool, NULL))
-        mpool_finalize();
+    has_world = false;
+    leave_if_unused();
     return result;
 }
 BOTH_NAMES(MPI_Finalize);
+
+/* Open MPI 5 has sessions, though it says that it is MPI 3.1. */
+#ifdef MPI_SESSION_NULL
+MPOOL_API int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Session *session)
+{
+    int result = mpool_bridge_suits_program()
+                     ? MPIS_OWN(MPI_Session_init)(info, errhandler, session)
+                     : MPI_ERR_OTHER;
+    if (result != MPI_SUCCESS)
+        return result;
+    sessions++;
+    if (mpool_bridge_default_pool || join_mpool() == MPOOL_OK)
+        return MPI_SUCCESS;
+    fprintf(stderr, "mpool: start-up failed: %s\n", mpool_last_error());
+    PMPI_Session_call_errhandler(*session, MPI_ERR_OTHER);
+    MPI_Session_finalize(session);
+    return MPI_ERR_OTHER;
+}
+BOTH_NAMES(MPI_Session_init);
+
+MPOOL_API int MPI_Session_finalize(MPI_Session *session)
+{
+    if (sessions == 1 && !has_world)
+        mpool_served_unplace_all();
+    int result = MPIS_OWN(MPI_Session_finalize)(session);
+    sessions -= result == MPI_SUCCESS;
+    leave_if_unused();
+    return result;
+}
+BOTH_NAMES(MPI_Session_finalize);
+#endif

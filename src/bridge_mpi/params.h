@@ -5,9 +5,10 @@
 #include <mpool/param.h>
 
 static const mpool_option_t mpool_bridge_mpi_params[] = {
-    {MPOOL_OPTION("mpi_windows", MPOOL_TYPE_CHOICE,
-                  "Which calls of MPI_Win_allocate the MPI bridge serves; special means those "
-                  "whose hints ask for more than plain DRAM"),
+    {MPOOL_OPTION(
+         "mpi_windows", MPOOL_TYPE_CHOICE,
+         "The windows that the MPI bridge serves: special places those that ask for more than "
+         "plain DRAM, and all makes each a block of the pool, which is slower"),
      .default_value = "special", .choices = "special|all|none"},
     {0},
 };

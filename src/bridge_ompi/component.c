@@ -53,7 +53,7 @@ static void *module_alloc(mca_mpool_base_module_t *base, size_t size, size_t ali
 {
     (void)flags;
     mpool_t *pool = ((module_t *)base)->pool;
-    void *block = mpool_alloc(pool, size, align > mpool_default_alignment(pool) ? align : 0, 0);
+    void *block = mpool_alloc(pool, size, mpool_bridge_alignment(pool, size, align), 0);
     if (!block && size)
         complain("uses malloc");
     return block;

@@ -1,4 +1,6 @@
 /* Serves OpenSHMEM's allocation calls from a symmetric heap in one block of OpenSHMEM's own. */
+#include "hinted.h"
+#include "placement.h"
 #include "sizing.h"
 
 #include <mpool/symheap.h>
@@ -8,12 +10,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* For OpenSHMEM's own rounding and records, and for Fortran's SHPALLOC. */
 #define HEADROOM ((size_t)8 << 20)
 #define STAGING_SIZE 256
 
 static mpool_symheap_t *heap;
+static unsigned starts; /* that no shmem_finalize has undone */
 static size_t heap_size;
 static char *staging, *range;
 
@@ -42,33 +46,42 @@ static mpool_status_t allgather(void *unused, const void *mine, void *all, size_
     return barrier(unused);
 }
 
+static size_t range_size(void)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    return (heap_size + page - 1) / page * page;
+}
+
 /* Open MPI ignores the specification's variable, and reads one of its own. */
 static mpool_status_t before_init(void)
 {
-    if (heap_size)
+    if (starts)
         return MPOOL_OK;
     mpool_status_t status = mpool_init();
-    if (status == MPOOL_OK)
+    if (status == MPOOL_OK && !heap_size)
         status = mpool_shmem_heap_size(&heap_size);
+    if (status == MPOOL_OK)
+        status = mpool_shmem_plan_placement(range_size());
     char value[32];
-    snprintf(value, sizeof value, "%zu", heap_size + HEADROOM);
-    if (status == MPOOL_OK) {
-        setenv(MPOOL_SHMEM_SIZE_VARIABLE, value, 1);
-        setenv("SHMEM_SYMMETRIC_HEAP_SIZE", value, 1);
-        unsetenv("SMA_SYMMETRIC_SIZE");
-    }
+    snprintf(value, sizeof value, "%zu", (status == MPOOL_OK ? heap_size : 0) + HEADROOM);
+    setenv(MPOOL_SHMEM_SIZE_VARIABLE, value, 1);
+    setenv("SHMEM_SYMMETRIC_HEAP_SIZE", value, 1);
+    unsetenv("SMA_SYMMETRIC_SIZE");
     return status;
 }
 
 static mpool_status_t make_heap(void)
 {
     staging = pshmem_malloc(STAGING_SIZE);
-    range = pshmem_align(4096, heap_size);
+    range = pshmem_align((size_t)sysconf(_SC_PAGESIZE), range_size());
     if (!staging || !range)
         return MPOOL_FAIL(
             MPOOL_ERR_UNAVAILABLE,
             "OpenSHMEM can't give a heap of %zu bytes; lower " MPOOL_SHMEM_SIZE_VARIABLE,
             heap_size);
+    mpool_status_t status = mpool_shmem_place(range, range_size());
+    if (status != MPOOL_OK)
+        return status;
     mpool_options_t options = {.struct_size = sizeof options, .base = range, .size = heap_size};
     mpool_team_t team = {.struct_size = sizeof team,
                          .rank = pshmem_my_pe(),
@@ -81,7 +94,7 @@ static mpool_status_t make_heap(void)
 /* shmem_init can't return an error, and the parameters asked for what the job can't have. */
 static void after_init(mpool_status_t status)
 {
-    if (heap || (status == MPOOL_OK && make_heap() == MPOOL_OK))
+    if (starts++ || (status == MPOOL_OK && make_heap() == MPOOL_OK))
         return;
     report("start-up");
     pshmem_global_exit(EXIT_FAILURE);
@@ -90,14 +103,17 @@ static void after_init(mpool_status_t status)
 MPOOL_API void shmem_init(void)
 {
     mpool_status_t status = before_init();
-    pshmem_init();
+    if (!starts)
+        pshmem_init();
     after_init(status);
 }
 
 MPOOL_API int shmem_init_thread(int requested, int *provided)
 {
     mpool_status_t status = before_init();
-    int result = pshmem_init_thread(requested, provided);
+    int result = starts ? 0 : pshmem_init_thread(requested, provided);
+    if (starts)
+        pshmem_query_thread(provided);
     if (result == 0)
         after_init(status);
     return result;
@@ -105,14 +121,22 @@ MPOOL_API int shmem_init_thread(int requested, int *provided)
 
 MPOOL_API void start_pes(int npes)
 {
+    if (starts) /* it has no shmem_finalize to match */
+        return;
     mpool_status_t status = before_init();
     pstart_pes(npes);
     after_init(status);
 }
 
+/* From OpenSHMEM 1.6 the calls are counted, and all but the last are barriers. */
 MPOOL_API void shmem_finalize(void)
 {
+    if (starts && --starts) {
+        pshmem_barrier_all();
+        return;
+    }
     if (heap && mpool_symheap_destroy(heap) == MPOOL_OK) {
+        mpool_shmem_unplace(range, range_size());
         pshmem_free(range);
         pshmem_free(staging);
         mpool_finalize();
@@ -145,29 +169,46 @@ MPOOL_API void *shmem_align(size_t align, size_t size)
 
 MPOOL_API void shmem_free(void *ptr)
 {
-    if (mpool_symheap_free(heap, ptr) != MPOOL_OK)
+    if (!mpool_hinted_free(ptr) && mpool_symheap_free(heap, ptr) != MPOOL_OK)
         report("shmem_free");
 }
 
 MPOOL_API void *shmem_realloc(void *ptr, size_t size)
 {
+    void *resized = NULL;
     if (size == 0)
         shmem_free(ptr);
-    return size ? checked("shmem_realloc", mpool_symheap_realloc(heap, ptr, size), true) : NULL;
+    else if (!mpool_hinted_realloc(ptr, size, &resized))
+        resized = checked("shmem_realloc", mpool_symheap_realloc(heap, ptr, size), true);
+    return resized;
 }
 
-/* The specification's hints only promise a kind of use, and may be ignored. */
-MPOOL_API void *shmem_malloc_with_hints(size_t size,
-                                        long hints); // NOLINT(readability-redundant-declaration)
-MPOOL_API void *shmem_malloc_with_hints(size_t size, long hints)
+static void *alloc_with_hints(const char *function, size_t size, long hints)
 {
-    (void)hints;
-    return shmem_malloc(size);
+    void *block = size && hints && heap
+                      ? mpool_hinted_alloc(function, size, hints, range - 2 * HEADROOM,
+                                           range + heap_size + 2 * HEADROOM)
+                      : NULL;
+    return block ? block : shmem_malloc(size);
+}
+
+/* NOLINTBEGIN(readability-redundant-declaration): only some OpenSHMEMs declare them */
+MPOOL_API void *shmem_malloc_with_hints(size_t size, long hints);
+MPOOL_API void *shmemx_malloc_with_hint(size_t size, long hint);
+/* NOLINTEND(readability-redundant-declaration) */
+
+void *shmem_malloc_with_hints(size_t size, long hints)
+{
+    return alloc_with_hints("pshmem_malloc_with_hints", size, hints);
+}
+
+void *shmemx_malloc_with_hint(size_t size, long hint)
+{
+    return alloc_with_hints("pshmemx_malloc_with_hint", size, hint);
 }
 
 #define ALSO_NAMED(name, original)                                                                 \
     MPOOL_API __typeof__(original)(name) __attribute__((alias(#original)))
-ALSO_NAMED(shmemx_malloc_with_hint, shmem_malloc_with_hints);
 ALSO_NAMED(shmalloc, shmem_malloc);
 ALSO_NAMED(shmemalign, shmem_align);
 ALSO_NAMED(shrealloc, shmem_realloc);

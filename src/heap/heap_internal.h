@@ -10,6 +10,7 @@
 #include "heap/records.h"
 #include "heap/span.h"
 #include "pool/pool.h"
+#include "util/hash.h"
 #include "util/metadata.h"
 #include "util/wait.h"
 
@@ -93,6 +94,8 @@ struct mpool_heap {
     mpool_list_t busy, idle; /* segments; the longest idle first */
     mpool_list_t surplus;    /* detached segments, for whoever unlocks next to unmap */
     mpool_list_t caches;
+    mpool_hash_t placed; /* ranges, which also count as segments that are one block */
+    uint64_t placed_bytes;
     mpool_retention_t retention;
     mpool_decay_t decay;
     mpool_records_t records;
@@ -116,6 +119,12 @@ static inline uint32_t mpool_near_slot(uint32_t slot)
 static inline mpool_heap_t *mpool_heap_of(mpool_module_t *module)
 {
     return MPOOL_CONTAINER_OF(module, mpool_heap_t, module);
+}
+
+/* What the limit leaves for new segments. */
+static inline uint64_t mpool_heap_room(const mpool_heap_t *heap)
+{
+    return mpool_round_down(heap->limit - heap->committed, heap->source.granularity);
 }
 
 static inline void mpool_heap_count_in(mpool_heap_t *heap, size_t blocks, size_t size)

@@ -6,6 +6,7 @@
 #include "heap/growth.h"
 #include "heap/headroom.h"
 #include "heap/page_map.h"
+#include "heap/placed.h"
 #include "heap/retention.h"
 #include "heap/runs.h"
 #include "heap/segment.h"
@@ -96,6 +97,7 @@ static mpool_status_t heap_lend(mpool_module_t *module, void *base, size_t size,
         MPOOL_STORE(*state,
                     mpool_state_for(*block, mpool_state_align(span, MPOOL_LOAD(*state)), lent));
     }
+    found = found || mpool_placed_lend(heap, base, size, lent, block);
     mpool_mutex_unlock(&heap->lock);
     return found ? MPOOL_OK : MPOOL_FAIL_NOT_IN_ONE_BLOCK(base, size);
 }
@@ -191,6 +193,7 @@ static void heap_finalize(mpool_module_t *module)
     }
     mpool_heap_unlock(heap, true);
     mpool_segments_unmap(heap, &heap->busy);
+    mpool_placed_forget_all(heap);
     if (heap->source.close)
         heap->source.close(heap->source.arg);
     free_heap(heap);
@@ -260,6 +263,8 @@ static mpool_heap_t *new_heap(const mpool_request_t *request, const mpool_source
                                     .lend = heap_lend,
                                     .resize = heap_resize,
                                     .reset_peak = heap_reset_peak,
+                                    .place = mpool_heap_place,
+                                    .unplace = mpool_heap_unplace,
                                     .copy = source->copy ? heap_copy : NULL,
                                     .zero = source->zero ? heap_zero : NULL};
     heap->source = *source;

@@ -15,7 +15,7 @@ static size_t size_allowed(const mpool_heap_segment_t *segment, size_t least, si
 {
     const mpool_heap_t *heap = segment->arena->heap;
     size_t size = mpool_min(mpool_round_up(wanted, heap->source.granularity),
-                            segment->mapping.size + (heap->limit - heap->committed));
+                            segment->mapping.size + mpool_heap_room(heap));
     return heap->source.remap && !segment->punched && size >= least &&
                    size > segment->mapping.size &&
                    mpool_extents_make_bins_for(&segment->arena->extents, size >> MPOOL_PAGE_SHIFT)
@@ -37,7 +37,7 @@ static bool call_source(mpool_heap_t *heap, mpool_heap_segment_t *segment, mpool
     bool moved = move && heap->source.remap(heap->source.arg, mapping, size);
     if (move)
         mpool_pool_end_move(move, &(mpool_owner_t){heap->pool, &heap->module, mapping->base,
-                                                   mapping->size, segment});
+                                                   mapping->size, segment, false});
     if (moved)
         mpool_log(MPOOL_LOG_SEGMENTS, "%s pool remaps %p to %s at %p", heap->component,
                   segment->mapping.base, mpool_format_size(size).text, mapping->base);

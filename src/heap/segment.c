@@ -18,8 +18,9 @@ static size_t next_size(const mpool_heap_t *heap, const mpool_cut_t *cut)
 {
     if (cut->growing && mpool_heap_is_lazy(heap))
         return cut->span_bytes;
-    size_t size = mpool_max(mpool_min(heap->reserved, DOUBLING_ENDS), FIRST_SEGMENT);
-    size = mpool_max(size, heap->reserved / LATER_GROWTH);
+    uint64_t mapped = heap->reserved - heap->placed_bytes;
+    size_t size = mpool_max(mpool_min(mapped, DOUBLING_ENDS), FIRST_SEGMENT);
+    size = mpool_max(size, mapped / LATER_GROWTH);
     return size - size % cut->span_bytes;
 }
 
@@ -44,8 +45,8 @@ static mpool_status_t map_and_claim(mpool_heap_t *heap, mpool_heap_segment_t *se
         return status;
     status = check_mapping(mapping);
     if (status == MPOOL_OK)
-        status = mpool_pool_claim(
-            &(mpool_owner_t){heap->pool, &heap->module, mapping->base, mapping->size, segment});
+        status = mpool_pool_claim(&(mpool_owner_t){heap->pool, &heap->module, mapping->base,
+                                                   mapping->size, segment, false});
     if (status != MPOOL_OK)
         source->unmap(source->arg, mapping);
     return status;
@@ -57,7 +58,7 @@ static size_t commit(mpool_heap_t *heap, const mpool_cut_t *cut, size_t least, s
     size_t granularity = heap->source.granularity;
     mpool_mutex_lock(&heap->lock);
     size_t size = mpool_round_up(mpool_min(next_size(heap, cut), most), granularity);
-    size = mpool_min(mpool_max(size, least), heap->limit - heap->committed);
+    size = mpool_min(mpool_max(size, least), mpool_heap_room(heap));
     if (size < least) {
         size = 0;
     } else {

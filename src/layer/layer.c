@@ -33,6 +33,9 @@ FORWARD(mpool_status_t, stream_alloc,
 FORWARD(mpool_status_t, stream_free, (mpool_module_t *self, void *block, void *stream),
         block, stream)
 FORWARD(void *, extension, (mpool_module_t *self, const char *name, const void *block), name, block)
+FORWARD(mpool_status_t, place, (mpool_module_t *self, void *base, size_t size, unsigned flags),
+        base, size, flags)
+FORWARD(mpool_status_t, unplace, (mpool_module_t *self, void *base, size_t size), base, size)
 // clang-format on
 
 static mpool_status_t forward_trim(mpool_module_t *self)
@@ -88,5 +91,7 @@ void mpool_layer_init(mpool_layer_t *layer)
         IF_BELOW(reset_peak),
         IF_BELOW(stream_alloc),
         IF_BELOW(stream_free),
-        IF_BELOW(extension)};
+        IF_BELOW(extension),
+        IF_BELOW(place),
+        IF_BELOW(unplace)};
 }

@@ -89,6 +89,12 @@ static void start_period(tiers_t *tiers)
     mpool_vacancy_change(tiers->plan.vacancy);
 }
 
+static void warn_once(tiers_t *tiers)
+{
+    if (!atomic_exchange(&tiers->fallen, true))
+        mpool_log(MPOOL_LOG_WARNING, "going on in %s: %s", tiers->second_name, mpool_last_error());
+}
+
 static mpool_status_t try_first(tiers_t *tiers, const alloc_args_t *args, void **block)
 {
     mpool_vacancy_t *vacancy = tiers->plan.vacancy;
@@ -106,9 +112,7 @@ static mpool_status_t try_first(tiers_t *tiers, const alloc_args_t *args, void *
         if (tiers->searches++ == 0)
             tiers->period_end = mpool_os_milliseconds() + PERIOD_MS;
         tiers->searched_at = stamp;
-        if (!atomic_exchange(&tiers->fallen, true))
-            mpool_log(MPOOL_LOG_WARNING, "going on in %s: %s", tiers->second_name,
-                      mpool_last_error());
+        warn_once(tiers);
     }
     atomic_uint *refusal = refusal_of(tiers, args);
     if (refusal)
@@ -213,6 +217,25 @@ static mpool_status_t tiers_lend(mpool_module_t *module, void *base, size_t size
     return tier->lend(tier, base, size, lent, block);
 }
 
+static mpool_status_t tiers_place(mpool_module_t *module, void *base, size_t size, unsigned flags)
+{
+    const mpool_tiers_plan_t *plan = &tiers_of(module)->plan;
+    mpool_saved_error_t saved = mpool_error_save();
+    mpool_status_t status =
+        plan->first ? plan->first->place(plan->first, base, size, flags) : MPOOL_ERR_NO_MEMORY;
+    if (status == MPOOL_ERR_NO_MEMORY) {
+        warn_once(tiers_of(module));
+        status = plan->second->place(plan->second, base, size, flags);
+    }
+    return mpool_error_conclude(saved, status);
+}
+
+static mpool_status_t tiers_unplace(mpool_module_t *module, void *base, size_t size)
+{
+    mpool_module_t *tier = tier_of(tiers_of(module), base);
+    return after_release(tiers_of(module), tier, tier->unplace(tier, base, size));
+}
+
 /* Tiers that are not the host's belong to one component, which can copy between them. */
 static mpool_status_t tiers_copy(void *module, void *to, const void *from, size_t size)
 {
@@ -306,6 +329,8 @@ static mpool_module_t common_slots(const mpool_module_t *first, const mpool_modu
                              IF_BOTH(reset_peak),
                              IF_BOTH(stream_alloc),
                              IF_BOTH(stream_free),
+                             IF_BOTH(place),
+                             IF_BOTH(unplace),
                              IF_EITHER(inspect),
                              IF_EITHER(trim),
                              IF_EITHER(copy),

@@ -43,4 +43,5 @@ const mpool_component_t mpool_gpu_component = {
     .query = mpool_gpu_query,
     .create = mpool_gpu_create,
     .open_source = mpool_gpu_open_source,
-    .traits = traits};
+    .traits = traits,
+    .sharing = &mpool_gpu_sharing};

@@ -1,3 +1,4 @@
+#include "mpool_gpu/create.h"
 #include "mpool_gpu/pool.h"
 #include "mpool_gpu/sharing.h"
 #include "util/block_errors.h"
@@ -7,8 +8,6 @@
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
-
-#define MAGIC "mpoolg1"
 
 _Static_assert(sizeof(mpool_handle_contents_t) == sizeof(mpool_gpu_handle_t), "it fills a handle");
 
@@ -34,12 +33,12 @@ mpool_status_t mpool_handle_contents_read(const mpool_gpu_handle_t *handle,
 {
     if (handle)
         memcpy(contents, handle, sizeof *contents);
-    if (!handle || memcmp(contents->magic, MAGIC, sizeof MAGIC) != 0 ||
+    if (!handle ||
+        memcmp(contents->magic, MPOOL_GPU_HANDLE_TAG, sizeof MPOOL_GPU_HANDLE_TAG) != 0 ||
         contents->checksum != mpool_handle_contents_checksum(contents) ||
         contents->offset > contents->size ||
         contents->block_size > contents->size - contents->offset)
-        return MPOOL_FAIL(MPOOL_ERR_INVALID, "that is no handle from mpool_gpu_export, or it is "
-                                             "damaged; send all of its 128 bytes");
+        return MPOOL_FAIL_NOT_A_HANDLE();
     return mpool_cuda_check_process();
 }
 
@@ -127,7 +126,8 @@ mpool_status_t mpool_gpu_export(const void *ptr, mpool_gpu_handle_t *handle)
     if (!gpu->shareable)
         return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
                           "this pool's blocks can't be exported; make it with shareable=yes");
-    mpool_handle_contents_t contents = {.magic = MAGIC, .block_size = mpool_usable_size(ptr)};
+    mpool_handle_contents_t contents = {.magic = MPOOL_GPU_HANDLE_TAG,
+                                        .block_size = mpool_usable_size(ptr)};
     if (contents.block_size == 0)
         return MPOOL_FAIL_NOT_A_BLOCK(ptr);
     export_t *export = mpool_metadata_alloc(sizeof *export);

@@ -8,9 +8,14 @@ static mpool_status_t map(void *arg, mpool_segment_t *segment)
 {
     const mpool_plan_t *plan = arg;
     const mpool_policy_t *policy = &plan->policies[segment->domain];
-    mpool_status_t status = mpool_pages_map(segment, plan->pages);
-    return status == MPOOL_OK ? mpool_pages_place(segment, plan->pages, policy, plan->scarce)
-                              : status;
+    mpool_status_t status = mpool_pages_map(segment, plan->backing.pages);
+    return status == MPOOL_OK ? mpool_pages_place(segment, plan->backing, policy) : status;
+}
+
+static mpool_status_t place(void *arg, mpool_segment_t *range, unsigned flags)
+{
+    const mpool_plan_t *plan = arg;
+    return mpool_pages_move(range, plan->backing.pages, &plan->policies[range->domain], flags);
 }
 
 static mpool_status_t check_plan(const mpool_plan_t *plan)
@@ -27,7 +32,8 @@ static mpool_status_t check_plan(const mpool_plan_t *plan)
         MPOOL_SET_EACH (node, &plan->policies[domain].nodes)
             mpool_set_add(&nodes, node);
     }
-    return mpool_pages_check(plan->pages, plan->policies[0].mode == MPOL_PREFERRED ? NULL : &nodes);
+    return mpool_pages_check(plan->backing.pages,
+                             plan->policies[0].mode == MPOL_PREFERRED ? NULL : &nodes);
 }
 
 static mpool_status_t query(const mpool_request_t *request)
@@ -38,7 +44,7 @@ static mpool_status_t query(const mpool_request_t *request)
         return status;
     status = check_plan(plan);
     if (status == MPOOL_OK)
-        status = mpool_pages_check_size(request, plan->pages);
+        status = mpool_pages_check_hints(request, plan->backing.pages);
     mpool_plan_free(plan);
     return status;
 }
@@ -50,10 +56,11 @@ static mpool_status_t open_source(const mpool_request_t *request, mpool_source_t
     if (status != MPOOL_OK)
         return status;
     for (unsigned domain = 0; domain < plan->domain_count; domain++)
-        plan->scarce |= mpool_policy_is_scarce(&plan->policies[domain]);
-    *source = mpool_pages_source(plan->pages, plan->scarce);
+        plan->backing.scarce |= mpool_policy_is_scarce(&plan->policies[domain]);
+    *source = mpool_pages_source(plan->backing);
     source->arg = plan;
     source->map = map;
+    source->place = mpool_pages_are_reserved(plan->backing.pages) ? NULL : place;
     source->close = mpool_plan_free;
     source->cpu_domains = plan->cpu_domains;
     source->cpu_count = plan->cpu_count;
@@ -64,9 +71,8 @@ static const mpool_option_t hints[] = {
     {MPOOL_OPTION("type", MPOOL_TYPE_CHOICE, "The type of memory"), .choices = MPOOL_HWLOC_TYPES},
     {MPOOL_OPTION("policy", MPOOL_TYPE_CHOICE, MPOOL_POLICY_HELP), .choices = MPOOL_POLICY_CHOICES},
     MPOOL_PAGE_SIZE_HINT,
-    {MPOOL_OPTION("node", MPOOL_TYPE_LIST, "The NUMA nodes to use")},
-    {MPOOL_OPTION("near", MPOOL_TYPE_TEXT,
-                  "Beside this device: a name such as mlx5_0, or a PCI address")},
+    MPOOL_NODE_HINTS,
+    MPOOL_SHAREABLE_HINT,
     MPOOL_HEAP_HINTS,
     {0},
 };

@@ -204,7 +204,7 @@ mpool_status_t mpool_plan_make(const mpool_request_t *request, mpool_plan_t **pl
         mpool_metadata_alloc(sizeof *made + most_domains * sizeof made->policies[0]);
     if (!made)
         return MPOOL_FAIL_METADATA();
-    made->pages = mpool_pages_of(request);
+    made->backing = mpool_backing_of(request, mpool_pages_of(request));
     made->domain_count = most_domains;
     status = fill_plan(request, &criteria, made);
     if (status == MPOOL_OK)

@@ -8,8 +8,7 @@
 #define MPOOL_HWLOC_TYPES "dram|hbw|dax_kmem|highest_bandwidth|lowest_latency|highest_capacity"
 
 typedef struct {
-    mpool_pages_t pages;
-    bool scarce;
+    mpool_backing_t backing;
     uint16_t *cpu_domains; /* NULL if all threads have the same policy */
     size_t cpu_count;
     unsigned domain_count;

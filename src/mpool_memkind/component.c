@@ -7,7 +7,6 @@
 
 #define USAGE_CHOICES "default|conservative"
 #define USAGE_HELP "PMEM: conservative gives each segment back as soon as it is free"
-#define DIR_HELP "PMEM: the directory for its files"
 
 static bool has_file_hints(const mpool_request_t *request)
 {
@@ -46,14 +45,16 @@ static mpool_status_t query(const mpool_request_t *request)
 {
     mpool_pages_t pages = MPOOL_PAGES_ANY;
     mpool_status_t status = wants_pmem(request) ? query_pmem(request) : query_kind(request, &pages);
-    return status == MPOOL_OK ? mpool_pages_check_size(request, pages) : status;
+    return status == MPOOL_OK ? mpool_pages_check_hints(request, pages) : status;
 }
 
 static mpool_status_t make_source(const mpool_request_t *request, mpool_source_t *source)
 {
     if (wants_pmem(request)) {
         const char *usage = mpool_memkind_setting(request, "usage");
-        mpool_status_t status = mpool_pmem_source(mpool_memkind_setting(request, "dir"), source);
+        mpool_status_t status =
+            mpool_pmem_source(mpool_memkind_setting(request, "dir"),
+                              mpool_request_number(request, "shareable", false), source);
         if (usage && strcmp(usage, "conservative") == 0)
             source->flags |= MPOOL_SOURCE_FRUGAL;
         return status;
@@ -61,7 +62,8 @@ static mpool_status_t make_source(const mpool_request_t *request, mpool_source_t
     const mpool_kind_t *kind = NULL;
     mpool_pages_t pages = MPOOL_PAGES_ANY;
     mpool_status_t status = mpool_memkind_choose(request, &kind, &pages);
-    return status == MPOOL_OK ? mpool_memkind_source(kind, pages, source) : status;
+    return status == MPOOL_OK ? mpool_memkind_source(kind, mpool_backing_of(request, pages), source)
+                              : status;
 }
 
 static mpool_status_t open_source(const mpool_request_t *request, mpool_source_t *source)
@@ -73,28 +75,29 @@ static mpool_status_t open_source(const mpool_request_t *request, mpool_source_t
 
 static const mpool_option_t params[] = {
     {MPOOL_OPTION("default_type", MPOOL_TYPE_CHOICE, "For hints without type or kind"),
-     .default_value = "dram", .choices = MPOOL_MEMKIND_TYPES},
+     .default_value = "dram", .choices = MPOOL_HOST_TYPES},
     {MPOOL_OPTION("default_policy", MPOOL_TYPE_CHOICE,
                   "For hints without policy or kind; empty is the type's usual one"),
      .choices = MPOOL_POLICY_CHOICES},
     {MPOOL_OPTION("default_page_size", MPOOL_TYPE_CHOICE,
                   "For hints without page_size or kind; empty leaves it to the kernel"),
      .choices = MPOOL_PAGE_SIZE_CHOICES},
-    {MPOOL_OPTION("default_dir", MPOOL_TYPE_TEXT, DIR_HELP)},
+    {MPOOL_OPTION("default_dir", MPOOL_TYPE_TEXT, MPOOL_DIR_HELP)},
     {MPOOL_OPTION("default_usage", MPOOL_TYPE_CHOICE, USAGE_HELP), .default_value = "default",
      .choices = USAGE_CHOICES},
     {0},
 };
 
 static const mpool_option_t hints[] = {
-    {MPOOL_OPTION("type", MPOOL_TYPE_CHOICE, "The type of memory"), .choices = MPOOL_MEMKIND_TYPES},
+    {MPOOL_OPTION("type", MPOOL_TYPE_CHOICE, "The type of memory"), .choices = MPOOL_HOST_TYPES},
     {MPOOL_OPTION("policy", MPOOL_TYPE_CHOICE, MPOOL_POLICY_HELP), .choices = MPOOL_POLICY_CHOICES},
     MPOOL_PAGE_SIZE_HINT,
     {MPOOL_OPTION("kind", MPOOL_TYPE_CHOICE, "One of libmemkind's static kinds"),
      .choices = MPOOL_MEMKIND_KINDS},
-    {MPOOL_OPTION("dir", MPOOL_TYPE_TEXT, DIR_HELP), .tier = "pmem"},
+    {MPOOL_OPTION("dir", MPOOL_TYPE_TEXT, MPOOL_DIR_HELP), .tier = "pmem"},
     {MPOOL_OPTION("usage", MPOOL_TYPE_CHOICE, USAGE_HELP), .choices = USAGE_CHOICES,
      .tier = "pmem"},
+    MPOOL_SHAREABLE_HINT,
     MPOOL_HEAP_HINTS,
     {0},
 };

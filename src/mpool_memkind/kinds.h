@@ -4,9 +4,6 @@
 
 #include "pages/pages.h"
 
-#define MPOOL_MEMKIND_TYPES                                                                        \
-    "dram|hbw|dax_kmem|pmem|highest_bandwidth|lowest_latency|highest_capacity"
-
 #define MPOOL_MEMKIND_KINDS                                                                        \
     "default|regular|hugetlb|interleave|hbw|hbw_all|hbw_preferred|hbw_interleave|hbw_hugetlb|"     \
     "hbw_all_hugetlb|hbw_preferred_hugetlb|dax_kmem|dax_kmem_all|dax_kmem_preferred|"              \

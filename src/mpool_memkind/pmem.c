@@ -6,6 +6,7 @@
 #include "mpool_memkind/pmem.h"
 
 #include "pages/pages.h"
+#include "pages/shared.h"
 #include "util/error.h"
 
 #include <errno.h>
@@ -72,28 +73,42 @@ static int allocate_file(int file, size_t size)
     return error;
 }
 
-static mpool_status_t map(void *directory, mpool_segment_t *segment)
+/* Leaves the file open only on success. */
+static mpool_status_t map_file(const char *directory, mpool_segment_t *segment, int *file)
 {
-    int file = open_nameless(directory);
-    if (file < 0)
+    *file = open_nameless(directory);
+    if (*file < 0)
         return fail_file(directory, segment->size, errno);
-    int error = allocate_file(file, segment->size);
+    int error = allocate_file(*file, segment->size);
     if (!error) {
-        segment->base = mmap(NULL, segment->size, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        segment->base = mmap(NULL, segment->size, PROT_READ | PROT_WRITE, MAP_SHARED, *file, 0);
         error = segment->base == MAP_FAILED ? errno : 0;
     }
-    close(file);
-    if (error)
+    if (error) {
+        close(*file);
         return fail_file(directory, segment->size, error);
+    }
     /* A child would write to the parent's blocks, and keep the file alive. */
     madvise(segment->base, segment->size, MADV_DONTFORK);
     return MPOOL_OK;
 }
 
-static void punch(void *directory, const mpool_segment_t *segment, void *base, size_t size)
+static mpool_status_t map(void *directory, mpool_segment_t *segment)
 {
-    (void)directory, (void)segment;
-    madvise(base, size, MADV_REMOVE);
+    int file = -1;
+    mpool_status_t status = map_file(directory, segment, &file);
+    if (status == MPOOL_OK)
+        close(file);
+    return status;
+}
+
+static mpool_status_t map_shareable(void *directory, mpool_segment_t *segment)
+{
+    int file = -1;
+    mpool_status_t status = map_file(directory, segment, &file);
+    if (status == MPOOL_OK && (status = mpool_shared_adopt(segment, file)) != MPOOL_OK)
+        munmap(segment->base, segment->size);
+    return status;
 }
 
 static bool can_punch(const char *directory)
@@ -105,17 +120,18 @@ static bool can_punch(const char *directory)
     return can;
 }
 
-mpool_status_t mpool_pmem_source(const char *directory, mpool_source_t *source)
+mpool_status_t mpool_pmem_source(const char *directory, bool shareable, mpool_source_t *source)
 {
     char *absolute = realpath(directory, NULL);
     if (!absolute)
         return errno == ENOMEM ? MPOOL_FAIL_METADATA()
                                : fail_directory(MPOOL_ERR_UNAVAILABLE, directory, errno);
-    *source = mpool_pages_source(MPOOL_PAGES_ANY, true);
+    *source =
+        mpool_pages_source((mpool_backing_t){MPOOL_PAGES_ANY, .scarce = true, .shareable = true});
     source->flags = MPOOL_SOURCE_ZEROED;
     source->arg = absolute;
-    source->map = map;
-    source->punch = can_punch(absolute) ? punch : NULL;
+    source->map = shareable ? map_shareable : map;
+    source->punch = can_punch(absolute) ? source->punch : NULL;
     source->close = free;
     return MPOOL_OK;
 }

@@ -5,6 +5,6 @@
 #include <mpool/heap.h>
 
 mpool_status_t mpool_pmem_check(const char *directory);
-mpool_status_t mpool_pmem_source(const char *directory, mpool_source_t *source);
+mpool_status_t mpool_pmem_source(const char *directory, bool shareable, mpool_source_t *source);
 
 #endif

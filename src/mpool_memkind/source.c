@@ -31,8 +31,7 @@ typedef struct {
 typedef struct {
     memkind_t kind;
     const mpool_kind_t *row;
-    mpool_pages_t pages;
-    bool scarce;
+    mpool_backing_t backing;
     uint16_t *cpu_domains;
     size_t cpu_count;
 } kind_source_t;
@@ -164,16 +163,28 @@ static void complete_policy(const mpool_kind_t *kind, mpool_policy_t *policy)
 static mpool_status_t map(void *arg, mpool_segment_t *segment)
 {
     const kind_source_t *source = arg;
-    size_t align = mpool_pages_are_reserved(source->pages) ? 0 : segment->align;
+    size_t align = mpool_pages_are_reserved(source->backing.pages) ? 0 : segment->align;
     void *mapping = map_locally(source, segment, segment->size + mpool_os_align_slack(align));
     segment->base = mpool_os_align_mapping(mapping, segment->size, align);
     if (!segment->base)
-        return mpool_pages_fail_map(segment->size, source->pages);
+        return mpool_pages_fail_map(segment->size, source->backing.pages);
     mpool_policy_t policy;
     mpool_numa_policy_at(segment->base, &policy);
     complete_policy(source->row, &policy);
-    return mpool_pages_place(segment, source->pages, &policy,
-                             source->scarce && mpool_policy_is_scarce(&policy));
+    mpool_backing_t backing = source->backing;
+    backing.scarce = backing.scarce && mpool_policy_is_scarce(&policy);
+    return mpool_pages_place(segment, backing, &policy);
+}
+
+static mpool_status_t place(void *arg, mpool_segment_t *range, unsigned flags)
+{
+    const kind_source_t *source = arg;
+    mpool_policy_t policy = {0};
+    mpool_status_t status = probe(source->kind, &policy);
+    if (status != MPOOL_OK)
+        return status;
+    complete_policy(source->row, &policy);
+    return mpool_pages_move(range, source->backing.pages, &policy, flags);
 }
 
 static void close_source(void *arg)
@@ -193,27 +204,29 @@ static mpool_status_t set_up(const mpool_kind_t *kind, kind_source_t *source)
         status = mpool_numa_cpu_domains(&source->cpu_domains, &source->cpu_count);
     /* Another CPU's nodes may be scarce where this one's are not. */
     mpool_set_t nodes = mpool_numa_allowed_nodes();
-    source->scarce = mpool_policy_is_scarce(&policy) ||
-                     (kind->local && policy.mode != MPOL_DEFAULT && mpool_set_count(&nodes) > 1);
+    source->backing.scarce =
+        mpool_policy_is_scarce(&policy) ||
+        (kind->local && policy.mode != MPOL_DEFAULT && mpool_set_count(&nodes) > 1);
     return status;
 }
 
-mpool_status_t mpool_memkind_source(const mpool_kind_t *kind, mpool_pages_t pages,
+mpool_status_t mpool_memkind_source(const mpool_kind_t *kind, mpool_backing_t backing,
                                     mpool_source_t *source)
 {
     kind_source_t *made = mpool_metadata_alloc(sizeof *made);
     if (!made)
         return MPOOL_FAIL_METADATA();
     made->row = kind;
-    made->pages = pages;
+    made->backing = backing;
     mpool_status_t status = set_up(kind, made);
     if (status != MPOOL_OK) {
         close_source(made);
         return status;
     }
-    *source = mpool_pages_source(pages, made->scarce);
+    *source = mpool_pages_source(made->backing);
     source->arg = made;
     source->map = map;
+    source->place = mpool_pages_are_reserved(backing.pages) ? NULL : place;
     source->close = close_source;
     source->cpu_domains = made->cpu_domains;
     source->cpu_count = made->cpu_count;

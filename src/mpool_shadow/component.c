@@ -1,5 +1,5 @@
 /* One segment that is registered with UCX once, and carved by the shadow allocator. */
-#include "mpool_shadow/segment.h"
+#include "mpool_shadow/placement.h"
 #include "pages/pages.h"
 #include "util/error.h"
 #include "util/os.h"
@@ -38,6 +38,7 @@ static mpool_status_t zero(void *arg, void *block, size_t size)
 static void close_segment(void *segment)
 {
     mpool_ucx_segment_close(segment);
+    mpool_shadow_close_placement(segment);
     mpool_metadata_free(segment);
 }
 
@@ -56,7 +57,8 @@ static mpool_status_t query(const mpool_request_t *request)
         return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
                           "address= must be the start of a page, a multiple of %#zx",
                           mpool_os_page_size());
-    return mpool_ucx_check();
+    mpool_status_t status = mpool_ucx_check();
+    return status == MPOOL_OK ? mpool_shadow_check_placement(request) : status;
 }
 
 static mpool_status_t create(const mpool_request_t *request, mpool_module_t **module)
@@ -76,8 +78,10 @@ static mpool_status_t create(const mpool_request_t *request, mpool_module_t **mo
         .copy = options->copy,
         .zero = options->zero,
         .arg = options->arg};
-    mpool_status_t status = mpool_ucx_segment_open(segment, !options->base);
+    mpool_status_t status = options->base ? mpool_ucx_segment_open(segment, false)
+                                          : mpool_shadow_open_placed(request, segment);
     if (status != MPOOL_OK) {
+        mpool_shadow_close_placement(segment);
         mpool_metadata_free(segment);
         return status;
     }
@@ -111,6 +115,11 @@ static const mpool_option_t hints[] = {
     {MPOOL_OPTION("size", MPOOL_TYPE_SIZE, SIZE_HELP), .min = 1, .max = INT64_MAX},
     {MPOOL_OPTION("address", MPOOL_TYPE_INT, "Where the segment starts, such as 0x200000000000"),
      .min = 1, .max = INT64_MAX},
+    {MPOOL_OPTION("type", MPOOL_TYPE_CHOICE, "The type of memory"), .choices = MPOOL_HOST_TYPES},
+    {MPOOL_OPTION("policy", MPOOL_TYPE_CHOICE, MPOOL_POLICY_HELP), .choices = MPOOL_POLICY_CHOICES},
+    MPOOL_PAGE_SIZE_HINT,
+    MPOOL_NODE_HINTS,
+    {MPOOL_OPTION("dir", MPOOL_TYPE_TEXT, MPOOL_DIR_HELP)},
     {0},
 };
 

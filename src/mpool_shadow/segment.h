@@ -2,7 +2,7 @@
 #ifndef MPOOL_SHADOW_SEGMENT_H
 #define MPOOL_SHADOW_SEGMENT_H
 
-#include <mpool/component.h>
+#include <mpool/heap.h>
 #include <mpool/symheap.h>
 #include <stdbool.h>
 
@@ -13,6 +13,8 @@ typedef struct {
     mpool_copy_fn copy;
     mpool_zero_fn zero;
     void *arg;
+    mpool_source_t source;  /* for placement hints */
+    mpool_segment_t mapped; /* by that source, where UCX could not allocate such memory */
 } mpool_ucx_segment_t;
 
 /* Loads nothing. */

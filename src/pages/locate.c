@@ -12,7 +12,7 @@
 #include <string.h>
 
 typedef struct {
-    uint64_t page_size, resident, transparent;
+    uint64_t page_size, resident, transparent, transparent_shared;
 } mapping_t;
 
 static void read_field(const char *line, const char *label, uint64_t *bytes)
@@ -36,6 +36,7 @@ static mpool_status_t read_mapping(uintptr_t address, mapping_t *mapping)
         if (*end == '-')
             inside = address < strtoul(end + 1, NULL, 16);
         if (inside) {
+            read_field(line, "ShmemPmdMapped:", &mapping->transparent_shared);
             read_field(line, "KernelPageSize:", &mapping->page_size);
             read_field(line, "Rss:", &mapping->resident);
             read_field(line, "AnonHugePages:", &mapping->transparent);
@@ -86,7 +87,7 @@ mpool_status_t mpool_locate(const void *ptr, size_t size, mpool_location_fn repo
     if (error)
         return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "move_pages failed: %s; a container may forbid it",
                           strerror(error));
-    if (mapping.transparent > mapping.resident / 2)
+    if (mapping.transparent + mapping.transparent_shared > mapping.resident / 2)
         mapping.page_size = mpool_pages_size(MPOOL_PAGES_THP);
     for (int node = -1; node < (int)MPOOL_SET_BITS; node++) {
         if (tally.bytes[node + 1])

@@ -58,6 +58,14 @@ uint64_t mpool_numa_node_bytes(unsigned node, const char *label)
     return MPOOL_KIB * mpool_os_read_number(label, MPOOL_NODE_FOLDER "/node%u/meminfo", node);
 }
 
+uint64_t mpool_numa_capacity(const mpool_set_t *nodes)
+{
+    uint64_t capacity = 0;
+    MPOOL_SET_EACH (node, nodes)
+        capacity += mpool_numa_node_bytes(node, "MemTotal:");
+    return capacity ? capacity : (uint64_t)sysconf(_SC_PHYS_PAGES) * mpool_os_page_size();
+}
+
 uint64_t mpool_numa_available(const mpool_set_t *nodes)
 {
     uint64_t available = 0;
@@ -82,9 +90,14 @@ int mpool_numa_policy_at(void *address, mpool_policy_t *policy)
 {
     *policy = (mpool_policy_t){0};
     return syscall(SYS_get_mempolicy, &policy->mode, policy->nodes.words, MAX_NODE, address,
-                   MPOL_F_ADDR) == 0
+                   address ? MPOL_F_ADDR : 0) == 0
                ? 0
                : errno;
+}
+
+int mpool_numa_set_thread_policy(const mpool_policy_t *policy)
+{
+    return syscall(SYS_set_mempolicy, policy->mode, policy->nodes.words, MAX_NODE) == 0 ? 0 : errno;
 }
 
 int mpool_numa_each_page(const void *base, size_t size, size_t step,

@@ -26,12 +26,16 @@ mpool_set_t mpool_numa_dram_nodes(void);
 /* A line of the node's meminfo, such as "MemFree:". */
 uint64_t mpool_numa_node_bytes(unsigned node, const char *label);
 
+/* All the memory of these nodes. */
+uint64_t mpool_numa_capacity(const mpool_set_t *nodes);
+
 /* What could be had on these nodes without swapping, less a margin for the kernel. */
 uint64_t mpool_numa_available(const mpool_set_t *nodes);
 
 /* These return 0 or an errno value. */
 int mpool_numa_bind(void *base, size_t size, const mpool_policy_t *policy, unsigned flags);
-int mpool_numa_policy_at(void *address, mpool_policy_t *policy);
+int mpool_numa_policy_at(void *address, mpool_policy_t *policy); /* NULL: the thread's */
+int mpool_numa_set_thread_policy(const mpool_policy_t *policy);
 
 /* Calls `visit` for every `step` bytes with the node of that page, or -1 if it has none yet. */
 int mpool_numa_each_page(const void *base, size_t size, size_t step,

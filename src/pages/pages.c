@@ -1,5 +1,6 @@
 #include "pages/pages.h"
 
+#include "pages/shared.h"
 #include "pool/request.h"
 #include "util/os.h"
 
@@ -93,16 +94,53 @@ mpool_status_t mpool_pages_check(mpool_pages_t pages, const mpool_set_t *nodes)
     return mpool_pages_are_reserved(pages) ? check_reserve(pages, nodes) : MPOOL_OK;
 }
 
-mpool_status_t mpool_pages_check_size(const mpool_request_t *request, mpool_pages_t pages)
+mpool_status_t mpool_pages_check_hints(const mpool_request_t *request, mpool_pages_t pages)
 {
+    char mode[128];
+    if (pages == MPOOL_PAGES_THP && mpool_backing_of(request, pages).shareable &&
+        (!mpool_os_read_text(THP_FOLDER "/shmem_enabled", mode, sizeof mode) ||
+         strstr(mode, "[never]") || strstr(mode, "[deny]")))
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                          "transparent huge pages are off for shared memory; turn them on, as "
+                          "root, with `echo advise > " THP_FOLDER "/shmem_enabled`");
     return mpool_request_check_size((uint64_t)mpool_request_number(request, "size", INT64_MAX),
                                     mpool_pages_size(pages));
+}
+
+mpool_status_t mpool_pages_check_host_holds(size_t size)
+{
+    mpool_set_t nodes = mpool_numa_allowed_nodes();
+    uint64_t capacity = mpool_numa_capacity(&nodes);
+    return size <= capacity
+               ? MPOOL_OK
+               : MPOOL_FAIL(MPOOL_ERR_NO_MEMORY, "%s is more than this host's %s; ask for less",
+                            mpool_format_size(size).text, mpool_format_size(capacity).text);
 }
 
 static void unmap(void *arg, const mpool_segment_t *segment)
 {
     (void)arg;
     munmap(segment->base, segment->size);
+    mpool_shared_release(segment);
+}
+
+static void unplace(void *arg, const mpool_segment_t *range)
+{
+    (void)arg;
+    mpool_numa_bind(range->base, range->size, &(mpool_policy_t){0}, 0);
+}
+
+static void discard_shared(void *arg, void *base, size_t size)
+{
+    (void)arg;
+    if (madvise(base, size, MADV_REMOVE) != 0)
+        memset(base, 0, size);
+}
+
+static void punch_shared(void *arg, const mpool_segment_t *segment, void *base, size_t size)
+{
+    (void)arg, (void)segment;
+    madvise(base, size, MADV_REMOVE);
 }
 
 /* It fails under mlockall(), and the heap counts on the zeros. */
@@ -153,22 +191,27 @@ static bool remap_in_place(void *arg, mpool_segment_t *segment, size_t size)
     return remap_with(0, segment, size);
 }
 
-mpool_source_t mpool_pages_source(mpool_pages_t pages, bool scarce)
+mpool_source_t mpool_pages_source(mpool_backing_t backing)
 {
-    bool reserved = mpool_pages_are_reserved(pages);
-    bool lazy = !scarce && !reserved;
-    return (mpool_source_t){.struct_size = sizeof(mpool_source_t),
-                            .capabilities = MPOOL_CAN_CPU_ACCESS | MPOOL_CAN_MPI_ALLOC_MEM |
-                                            (lazy ? MPOOL_CAN_FORK : 0),
-                            .flags = MPOOL_SOURCE_ZEROED | MPOOL_SOURCE_DISCARD_ZEROES |
-                                     (reserved ? 0 : MPOOL_SOURCE_ALIGNS),
-                            .granularity = mpool_pages_size(pages),
-                            .unmap = unmap,
-                            .discard = lazy ? discard : NULL,
-                            .punch = reserved ? punch_reserved : punch,
-                            .remap = !lazy                      ? NULL
-                                     : pages == MPOOL_PAGES_THP ? remap_in_place
-                                                                : remap};
+    bool reserved = mpool_pages_are_reserved(backing.pages);
+    bool lazy = !backing.scarce && !reserved;
+    mpool_source_t source = {.struct_size = sizeof source,
+                             .capabilities = MPOOL_CAN_CPU_ACCESS | MPOOL_CAN_MPI_ALLOC_MEM,
+                             .flags = MPOOL_SOURCE_ZEROED | MPOOL_SOURCE_DISCARD_ZEROES |
+                                      (reserved ? 0 : MPOOL_SOURCE_ALIGNS),
+                             .granularity = mpool_pages_size(backing.pages),
+                             .unmap = unmap,
+                             .punch = reserved ? punch_reserved : punch,
+                             .unplace = unplace};
+    if (backing.shareable) {
+        source.discard = lazy ? discard_shared : NULL;
+        source.punch = punch_shared;
+    } else if (lazy) {
+        source.capabilities |= MPOOL_CAN_FORK;
+        source.discard = discard;
+        source.remap = backing.pages == MPOOL_PAGES_THP ? remap_in_place : remap;
+    }
+    return source;
 }
 
 mpool_status_t mpool_pages_fail_map(size_t size, mpool_pages_t pages)

@@ -26,6 +26,35 @@ typedef enum {
 #define MPOOL_POLICY_CHOICES "bind_local|bind_all|preferred_local|interleave_local|interleave_all"
 #define MPOOL_POLICY_HELP "Which nodes of that type to use, and what happens when they are full"
 
+#define MPOOL_DIR_HELP "PMEM: the directory for its files"
+#define MPOOL_NODE_HINTS                                                                           \
+    {MPOOL_OPTION("node", MPOOL_TYPE_LIST, "The NUMA nodes to use")},                              \
+    {                                                                                              \
+        MPOOL_OPTION("near", MPOOL_TYPE_TEXT,                                                      \
+                     "Beside this device: a name such as mlx5_0, or a PCI address")                \
+    }
+
+#define MPOOL_HOST_TYPES "dram|hbw|dax_kmem|pmem|highest_bandwidth|lowest_latency|highest_capacity"
+
+/* Asked last, since shareable=yes with no other hint means device memory wherever there is some. */
+#define MPOOL_SHAREABLE_HINT                                                                       \
+    {                                                                                              \
+        MPOOL_OPTION("shareable", MPOOL_TYPE_BOOL, "Other processes can open its blocks"),         \
+            .tier = MPOOL_BOTH_TIERS, .asked_last = true                                           \
+    }
+
+/* How a source's segments are backed, on whichever nodes. */
+typedef struct {
+    mpool_pages_t pages;
+    bool scarce;    /* populated at once, and not inherited */
+    bool shareable; /* a nameless file for each */
+} mpool_backing_t;
+
+static inline mpool_backing_t mpool_backing_of(const mpool_request_t *request, mpool_pages_t pages)
+{
+    return (mpool_backing_t){pages, .shareable = mpool_request_number(request, "shareable", false)};
+}
+
 static inline mpool_pages_t mpool_pages_of(const mpool_request_t *request)
 {
     return (mpool_pages_t)mpool_request_number(request, "page_size", MPOOL_PAGES_ANY);
@@ -51,11 +80,14 @@ uint64_t mpool_pages_count(mpool_pages_t pages, const mpool_set_t *nodes, const 
 /* For a query: are there such pages, on these nodes if given? */
 mpool_status_t mpool_pages_check(mpool_pages_t pages, const mpool_set_t *nodes);
 
-/* For a query: does the hint `size` leave room for one of them? */
-mpool_status_t mpool_pages_check_size(const mpool_request_t *request, mpool_pages_t pages);
+/* For a query: do they go with the hints `size` and `shareable`? */
+mpool_status_t mpool_pages_check_hints(const mpool_request_t *request, mpool_pages_t pages);
 
-/* A source without `map` and `arg`. Scarce memory is populated at once, and is not inherited. */
-mpool_source_t mpool_pages_source(mpool_pages_t pages, bool scarce);
+/* Fails if the job could never have this much memory. */
+mpool_status_t mpool_pages_check_host_holds(size_t size);
+
+/* A source without `map`, `place` and `arg`. */
+mpool_source_t mpool_pages_source(mpool_backing_t backing);
 
 /* Maps the segment, without placing it. */
 mpool_status_t mpool_pages_map(mpool_segment_t *segment, mpool_pages_t pages);

@@ -20,6 +20,7 @@ typedef struct claim {
     _Atomic(char *) base;
     atomic_size_t size;
     _Atomic(void *) record;
+    atomic_bool placed;
     hole_t *holes;
     _Atomic(struct claim *) outer; /* or the next spare */
     mpool_list_t link;
@@ -48,9 +49,9 @@ MPOOL_INLINE claim_t *claim_of(uintptr_t address, const mpool_t *pool, unsigned 
 
 MPOOL_INLINE mpool_owner_t owner_of(claim_t *claim)
 {
-    return (mpool_owner_t){MPOOL_ACQUIRE(claim->pool), MPOOL_ACQUIRE(claim->module),
-                           MPOOL_ACQUIRE(claim->base), MPOOL_ACQUIRE(claim->size),
-                           MPOOL_ACQUIRE(claim->record)};
+    return (mpool_owner_t){MPOOL_ACQUIRE(claim->pool),   MPOOL_ACQUIRE(claim->module),
+                           MPOOL_ACQUIRE(claim->base),   MPOOL_ACQUIRE(claim->size),
+                           MPOOL_ACQUIRE(claim->record), MPOOL_ACQUIRE(claim->placed)};
 }
 
 bool mpool_address_map_find(const void *address, const mpool_t *pool, mpool_owner_t *owner)
@@ -84,18 +85,40 @@ static void add_spare(claim_t *claim)
     spare_claims = claim;
 }
 
-static mpool_status_t insert_locked(const mpool_owner_t *owner, const mpool_t *host)
+static mpool_status_t check_vacant_locked(const void *base, size_t size, const mpool_t *host)
 {
-    uintptr_t first = (uintptr_t)owner->base;
-    uintptr_t last = first + owner->size - 1;
+    uintptr_t first = (uintptr_t)base;
+    uintptr_t limit = (uintptr_t)1 << MPOOL_ADDRESS_BITS;
+    if (!first || size == 0 || first >= limit || size > limit - first)
+        return MPOOL_FAIL(MPOOL_ERR_INVALID, "the %zu bytes at %p are no range of user addresses",
+                          size, base);
     claim_t *outer = innermost(first);
     void *other = NULL;
     if ((outer && MPOOL_LOAD(outer->pool) != host) ||
-        mpool_radix_find_other(&tree, first, last, outer, &other))
+        mpool_radix_find_other(&tree, first, first + size - 1, outer, &other))
         return MPOOL_FAIL(MPOOL_ERR_INVALID,
                           "the %zu bytes at %p overlap another pool's memory; use a range of its "
                           "own, or one within a single block",
-                          owner->size, (void *)owner->base);
+                          size, base);
+    return MPOOL_OK;
+}
+
+mpool_status_t mpool_address_map_check_vacant(const void *base, size_t size)
+{
+    mpool_lock(MPOOL_LOCK_ADDRESS_MAP);
+    mpool_status_t status = check_vacant_locked(base, size, NULL);
+    mpool_unlock(MPOOL_LOCK_ADDRESS_MAP);
+    return status;
+}
+
+static mpool_status_t insert_locked(const mpool_owner_t *owner, const mpool_t *host)
+{
+    mpool_status_t status = check_vacant_locked(owner->base, owner->size, host);
+    if (status != MPOOL_OK)
+        return status;
+    uintptr_t first = (uintptr_t)owner->base;
+    uintptr_t last = first + owner->size - 1;
+    claim_t *outer = innermost(first);
     if (!stock_up())
         return MPOOL_FAIL_METADATA();
     claim_t *claim = spare_claims;
@@ -105,6 +128,7 @@ static mpool_status_t insert_locked(const mpool_owner_t *owner, const mpool_t *h
     MPOOL_RELEASE(claim->base, owner->base);
     MPOOL_RELEASE(claim->size, owner->size);
     MPOOL_RELEASE(claim->record, owner->record);
+    MPOOL_RELEASE(claim->placed, owner->placed);
     MPOOL_RELEASE(claim->outer, outer);
     mpool_list_append(&claims, &claim->link);
     mpool_radix_paint(&tree, first, last, claim);
@@ -113,11 +137,6 @@ static mpool_status_t insert_locked(const mpool_owner_t *owner, const mpool_t *h
 
 mpool_status_t mpool_address_map_insert(const mpool_owner_t *owner, const mpool_t *host)
 {
-    uintptr_t limit = (uintptr_t)1 << MPOOL_ADDRESS_BITS;
-    uintptr_t base = (uintptr_t)owner->base;
-    if (!base || owner->size == 0 || base >= limit || owner->size > limit - base)
-        return MPOOL_FAIL(MPOOL_ERR_INVALID, "the %zu bytes at %p are no range of user addresses",
-                          owner->size, (void *)owner->base);
     mpool_lock(MPOOL_LOCK_ADDRESS_MAP);
     mpool_status_t status = insert_locked(owner, host);
     mpool_unlock(MPOOL_LOCK_ADDRESS_MAP);

@@ -12,10 +12,14 @@ typedef struct {
     char *base;
     size_t size;
     void *record; /* the claimant's own */
+    bool placed;  /* someone else mapped it */
 } mpool_owner_t;
 
 /* All of the range must be unclaimed or, given a `host`, lie directly in one claim of that pool. */
 mpool_status_t mpool_address_map_insert(const mpool_owner_t *owner, const mpool_t *host);
+
+/* Fails if any of the range is claimed. */
+mpool_status_t mpool_address_map_check_vacant(const void *base, size_t size);
 
 /* Sets aside the memory for one insertion, which the second call then makes; NULL if there is none.
  */

@@ -119,7 +119,7 @@ MPOOL_INLINE void *allocate(mpool_symheap_t *heap, call_t call, size_t size, siz
     mpool_module_t *module = pool->module;
     void *block = NULL;
     mpool_status_t status = call == ALIGN ? mpool_check_alloc_args(align, 0) : MPOOL_OK;
-    if (status == MPOOL_OK && align > heap->alignment)
+    if (status == MPOOL_OK && align > heap->alignment && !heap->has_one_address)
         status = MPOOL_FAIL(MPOOL_ERR_INVALID,
                             "alignment %zu is more than the %zu that the heaps' bases share", align,
                             heap->alignment);

@@ -20,7 +20,7 @@ typedef struct {
 } mpool_peer_info_t;
 
 /* What one process says in a round of comparison. */
-#define MPOOL_WORDS 10
+#define MPOOL_WORDS 12
 typedef struct {
     uint64_t words[MPOOL_WORDS];
 } mpool_statement_t;
@@ -28,7 +28,8 @@ typedef struct {
 struct mpool_symheap {
     char *base;
     size_t size, alignment;
-    mpool_peer_t *peers; /* only the pages of peers in use are ever touched */
+    bool has_one_address; /* in all processes, so any alignment holds in all */
+    mpool_peer_t *peers;  /* only the pages of peers in use are ever touched */
     mpool_team_t team;
     mpool_t *pool;
     mpool_module_t *range;         /* at the bottom of its stack */

@@ -26,6 +26,8 @@ enum {
     PHASE, /* of the base, within MPOOL_SEGMENT_ALIGN */
     NOT_PHASE,
     NOT_ALIGNMENT,
+    BASE, /* of a caller's range; other bases would be equal only by luck */
+    NOT_BASE,
     INFO_SIZE,
     CHECKS,
     WAYS, /* whether it has keys, and whether it fetches infos */
@@ -124,6 +126,8 @@ static mpool_status_t set_up_locally(mpool_symheap_t *heap, const char *hints,
     words[NOT_SIZE] = ~(words[SIZE] = heap->size);
     words[NOT_PHASE] = ~(words[PHASE] = phase);
     words[NOT_ALIGNMENT] = ~(UINT64_C(1) << mpool_lowest_bit(phase | MPOOL_SEGMENT_ALIGN));
+    if (options && options->base)
+        words[NOT_BASE] = ~(words[BASE] = (uintptr_t)heap->base);
     words[INFO_SIZE] = mpool_round_up(heap->own_info_size, sizeof(uint64_t));
     words[CHECKS] = flags || mpool_param("mpool_base_symheap_check").number;
     words[NOT_WAYS] = ~(words[WAYS] = 2U * !heap->own_info + !heap->team.fetch_card);
@@ -144,6 +148,7 @@ static mpool_status_t adopt_terms(mpool_symheap_t *heap, const uint64_t *words)
         return MPOOL_FAIL(MPOOL_ERR_INVALID,
                           "every process needs the same component and team functions, "
                           "and a base that is aligned to 16");
+    heap->has_one_address = words[BASE] == ~words[NOT_BASE];
     heap->info_capacity = words[INFO_SIZE];
     size_t infos = (size_t)heap->team.size + 1;
     if ((heap->own_info && !heap->team.fetch_card &&

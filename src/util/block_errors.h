@@ -11,6 +11,10 @@
                "no live block starts at %p: it was freed already, or points inside a block",       \
                (const void *)(pointer))
 
+#define MPOOL_FAIL_NOT_A_HANDLE()                                                                  \
+    MPOOL_FAIL(MPOOL_ERR_INVALID,                                                                  \
+               "that is no handle of an export, or it is damaged; send all of its 128 bytes")
+
 #define MPOOL_FAIL_LENT(block)                                                                     \
     MPOOL_FAIL(MPOOL_ERR_BUSY, "the block at %p holds another pool; destroy that one first",       \
                (const void *)(block))

@@ -4,11 +4,11 @@
 #include <mpi.h>
 #include <mpool/gpu.h>
 
-static mpool_status_t export_with(const char *hints)
+static mpool_status_t export_with(const char *key, const char *hints)
 {
     MPI_Info info;
     MPI_Info_create(&info);
-    MPI_Info_set(info, "mpool_hints", hints);
+    MPI_Info_set(info, key, hints);
     void *block = NULL;
     MPI_Alloc_mem(1000, info, &block);
     MPI_Info_free(&info);
@@ -23,8 +23,9 @@ static mpool_status_t export_with(const char *hints)
 int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
-    REQUIRE(export_with("type=cuda:device") == MPOOL_OK);
-    REQUIRE(export_with("type=cuda:device,shareable=no") == MPOOL_ERR_NOT_SUPPORTED);
+    REQUIRE(export_with("mpool_hints", "type=cuda:device") == MPOOL_OK);
+    REQUIRE(export_with("mpool_hints", "type=cuda:device,shareable=no") == MPOOL_ERR_NOT_SUPPORTED);
+    REQUIRE(export_with("mpi_memory_alloc_kinds", "cuda:device,system") == MPOOL_OK);
     puts("all as expected");
     return MPI_Finalize();
 }

@@ -14,6 +14,8 @@ program memory
    integer :: info, window
 #endif
    integer(MPI_ADDRESS_KIND), parameter :: bytes = 4000, place = 2
+   integer(MPI_ADDRESS_KIND) :: flavor
+   logical :: found
    type(c_ptr) :: address
    integer, pointer :: block(:), shared(:)
    integer :: error, rank
@@ -32,6 +34,8 @@ program memory
    call MPI_Put(block, 1, MPI_INTEGER, 1 - rank, place, 1, MPI_INTEGER, window, error)
    call MPI_Win_fence(0, window, error)
    if (shared(3) /= 8 - rank) error stop "the value did not arrive"
+   call MPI_Win_get_attr(window, MPI_WIN_CREATE_FLAVOR, flavor, found, error)
+   if (.not. found .or. flavor /= MPI_WIN_FLAVOR_ALLOCATE) error stop "the flavor is wrong"
    call MPI_Win_free(window, error)
    call MPI_Free_mem(block, error)
    call MPI_Info_free(info, error)

@@ -74,6 +74,19 @@ a_window_on_one_process_works_or_says_how() {
     exits 0 "$MPIEXEC" -n 1 --mca osc pt2pt "${windows[@]}"
 }
 
+# follows_the_standard PART HINTS [WARNINGS]
+follows_the_standard() {
+    [[ $2 != *hbw* ]] || needs memkind
+    MPOOL_MCA_mpool_base_default_hints=$2 job 0 "$top_builddir/tests/bridge_mpi/standard" "$1"
+    says 'all as expected'
+    [ "$(grep -c 'warning: a window is made by MPI_Win_create.*50 times' out)" = "${3:-0}" ]
+}
+
+large_messages_pass_with_one_copy() {
+    job 0 "$top_builddir/examples/one_copy"
+    says '100 messages of 4 MiB: 0 wrong'
+}
+
 # beside_the_patcher before|after [MPIEXEC_OPTION]...
 beside_the_patcher() {
     needs ucx
@@ -112,9 +125,14 @@ for test in preloaded our_mca_option_does_not_reach_mpi linked \
     the_default_handler_stops_the_job_with_our_message \
     unmet_hints_stop_the_job_at_its_start the_example_runs a_displaced_monitor_is_noticed \
     the_patchers_hooks_are_left_alone device_memory_is_shareable_by_default \
-    windows_get_special_memory a_window_on_one_process_works_or_says_how; do
+    windows_get_special_memory a_window_on_one_process_works_or_says_how large_messages_pass_with_one_copy; do
     check "$test" "$test"
 done
+check "windows are placed" follows_the_standard placed type=hbw
+check "a plain window is aligned" follows_the_standard aligned '' 1
+check "memory that can't be placed is served with one warning" follows_the_standard created '' 1
+check "small blocks share pages" follows_the_standard small type=hbw
+check "MPI's scratch buffers are its own" follows_the_standard scratch size=4M
 check "beside Open MPI's own UCX" beside_the_patcher after
 MPOOL_MCA_mpool=system check "OpenCoarrays on system" coarrays system
 MPOOL_MCA_mpool=memkind check "OpenCoarrays on memkind" coarrays memkind

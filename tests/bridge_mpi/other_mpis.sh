@@ -49,6 +49,12 @@ from_c() {
     says 'all as expected'
     exits 0 "${launch[@]}" -n 2 mpool_run --hints page_size=4K --mca mpool_base_mpi_windows none \
         ./windows own only
+    "$bin/mpicc" "$tests/standard.c" "${with_mpool[@]}" "${link[@]}" -o standard
+    local part
+    for part in placed aligned created scratch errors session; do
+        exits 0 "${launch[@]}" -n 2 mpool_run --hints page_size=4K ./standard "$part"
+        says 'all as expected|has no sessions'
+    done
 }
 
 # from_fortran MPI [COMPILER_OPTION]
@@ -59,6 +65,9 @@ from_fortran() {
     exits 0 "${launch[@]}" -n 2 mpool_run --report --hints page_size=4K ./memory
     says 'all as expected'
     says "rank 1.*'mpool=system,size=1048576': 1 allocations.* 0 blocks"
+    says "rank 1.*'page_size=4K': [12] allocations.* 0 blocks"
+    exits 0 "${launch[@]}" -n 2 mpool_run --report --hints page_size=4K --mca mpool_base_mpi_windows all ./memory
+    says 'all as expected'
     says "rank 1.*'page_size=4K': 1 allocations.* 0 blocks"
 }
 
@@ -87,8 +96,21 @@ another_release_of_the_same_mpi_is_named_and_served() {
     says 'rank 1.*21 allocations'
 }
 
+# Containers often forbid it. Windows that MPI allocates don't need it.
+without_cross_memory_attach() {
+    choose "$1"
+    "$CC" "$top_srcdir/tests/support/forbid_cma.c" -o forbid_cma
+    "$bin/mpicc" "$tests/windows.c" "${with_mpool[@]}" "${link[@]}" -o windows
+    "$bin/mpicc" "$tests/standard.c" "${with_mpool[@]}" "${link[@]}" -o standard
+    exits 0 "${launch[@]}" -n 2 ./forbid_cma mpool_run --hints page_size=4K ./windows system
+    says 'all as expected'
+    exits 0 "${launch[@]}" -n 2 ./forbid_cma mpool_run --hints page_size=4K ./standard placed
+    says 'all as expected'
+}
+
 for mpi in own open_mpi_5 mpich; do
     check "$mpi from C" from_c "$mpi"
+    check "$mpi without cross-memory attach" without_cross_memory_attach "$mpi"
     check "$mpi from use mpi" from_fortran "$mpi"
     check "$mpi from use mpi_f08" from_fortran "$mpi" -DF08
 done

@@ -1,4 +1,4 @@
-/* An OpenSHMEM program that knows nothing of mpool. Usage: shmem [differ|thread|legacy] */
+/* An OpenSHMEM program that knows nothing of mpool. Usage: shmem [MODE] */
 #include "../support/require.h"
 
 #include <shmem.h>
@@ -40,6 +40,22 @@ static void follow_the_rules(int me)
     shmem_free(blocks[0]);
 }
 
+__attribute__((weak)) void *shmemx_malloc_with_hint(size_t size, long hint);
+
+static void use_the_corners(int me)
+{
+    shmem_init();
+    shmem_finalize();
+    char *aligned = shmem_align(8 * MIB, 100);
+    REQUIRE(aligned && (uintptr_t)aligned % (8 * MIB) == 0);
+    *aligned = (char)me;
+    shmem_barrier_all();
+    const char *theirs = shmem_ptr(aligned, !me);
+    REQUIRE(theirs && *theirs == !me);
+    shmem_free(shmemx_malloc_with_hint(8, 1 << 4));
+    REQUIRE(shmemx_malloc_with_hint(8, 1) && shmemx_malloc_with_hint(20 * MIB, 1));
+}
+
 int main(int argc, char **argv)
 {
     int provided = 0;
@@ -52,7 +68,9 @@ int main(int argc, char **argv)
     if (argc > 1 && strcmp(argv[1], "differ") == 0) {
         REQUIRE(!shmem_malloc(100 + (size_t)shmem_my_pe()));
         REQUIRE(!shmem_malloc(7 * (size_t)shmem_my_pe()));
-    } else {
+    } else if (argc > 1 && strcmp(argv[1], "corners") == 0) {
+        use_the_corners(shmem_my_pe());
+    } else if (argc == 1 || strcmp(argv[1], "idle") != 0) {
         follow_the_rules(shmem_my_pe());
     }
     puts("all as expected");

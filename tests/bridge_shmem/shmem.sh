@@ -43,18 +43,46 @@ checking_mode_names_the_ranks() {
 }
 
 placement_is_never_ignored() {
-    job badly --hints page_size=4K "$program"
-    says 'start-up failed: OpenSHMEM places its own heap.*takes no page_size hint'
+    job badly --hints type=pmem,dir=/tmp "$program"
+    says 'start-up failed: OpenSHMEM maps its own heap.*add fallback=yes'
     never_says 'all as expected'
-    job badly --hints page_size=4K,fallback=yes,size=300M "$program"
-    says 'start-up failed: OpenSHMEM places its own heap.*takes no page_size hint'
+    job 0 --hints type=pmem,dir=/tmp,fallback=yes,size=300M "$program"
+    says 'warning: the symmetric heap stays in OpenSHMEM'
+    job badly --hints size=1000T "$program"
+    says 'start-up failed'
     job badly env "$program"
     says 'warning: .*--bridge shmem'
     SHMEM_SYMMETRIC_SIZE=lots job badly "$program"
     says "SHMEM_SYMMETRIC_SIZE: hint size is 'lots'"
+}
+
+the_heap_is_placed() {
     needs memkind
-    job badly --mca mpool memkind "$program"
-    says 'choose the component memkind'
+    export MEMKIND_HBW_NODES=0
+    job 0 --report --hints type=hbw,size=300M "$program"
+    says 'all as expected'
+    says "rank 1.*memkind pool 'type=hbw': 1 allocations, peak 300 MiB"
+    job 0 --report --hints page_size=4K,fallback=yes "$program" corners
+    says 'all as expected'
+    never_says 'failed'
+}
+
+sizes_are_read_as_the_specification_says() {
+    SHMEM_SYMMETRIC_SIZE=64000kk job 0 --report "$program" idle
+    says 'shmem pool.* 62.5 MiB reserved'
+    SHMEM_SYMMETRIC_SIZE=.5Mwords job 0 --report "$program" idle
+    says 'shmem pool.* 512 KiB reserved'
+    SHMEM_SYMMETRIC_SIZE=0 job 0 "$program" idle
+    says 'all as expected'
+}
+
+a_hint_that_the_runtime_acts_on_reaches_it() {
+    job 0 true
+    "$CC" -D_GNU_SOURCE -shared -fPIC "$top_srcdir/tests/bridge_shmem/nic_memory.c" -o nic_memory.so
+    # shellcheck disable=SC2016
+    job 0 --bridge shmem sh -c 'LD_PRELOAD=$LD_PRELOAD:$PWD/nic_memory.so exec "$0" corners' "$program"
+    says "the card's block is freed"
+    never_says 'failed'
 }
 
 the_hash_table_finds_every_key() {
@@ -66,7 +94,8 @@ the_hash_table_finds_every_key() {
 }
 
 for test in an_unmodified_program_is_served the_size_hint_sizes_the_heap_behind_a_script \
-    every_way_to_start_is_served \
+    every_way_to_start_is_served the_heap_is_placed sizes_are_read_as_the_specification_says \
+    a_hint_that_the_runtime_acts_on_reaches_it \
     checking_mode_names_the_ranks placement_is_never_ignored the_hash_table_finds_every_key; do
     check "$test" "$test"
 done

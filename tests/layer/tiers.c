@@ -117,10 +117,9 @@ TEST(every_spelling_of_dram_is_one_pool)
 
 TEST(dram_never_stands_in_for_what_only_a_device_understands)
 {
-    static const char *const hints[] = {"fixed=yes,size=64M",  "unit=512",
-                                        "device=900",          "size=50%,device=900",
-                                        "type=hbw,fixed=yes",  "node=0,shareable=yes",
-                                        "mpool=gpu,device=900"};
+    static const char *const hints[] = {
+        "fixed=yes,size=64M", "unit=512",        "device=900",          "size=50%,device=900",
+        "type=hbw,fixed=yes", "node=0,device=0", "mpool=gpu,device=900"};
     start(0);
     for (int i = 0; i < COUNT_OF(hints); i++) {
         char all[80];

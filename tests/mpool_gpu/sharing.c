@@ -1,6 +1,7 @@
 /* Blocks shared with another process. */
 #include "common.h"
 
+#include <mpool/share.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -111,4 +112,17 @@ TEST(what_can_not_be_shared_is_refused)
     }
     OK(mpool_gpu_open(&handle, 0, &opened, NULL));
     REQUIRE(opened == block);
+}
+
+TEST(the_calls_for_any_memory_serve_a_device_too)
+{
+    char *block = must_alloc(start("shareable=yes"), 1000);
+    mpool_handle_t handle;
+    void *opened = NULL;
+    OK(mpool_export(block, &handle));
+    OK(mpool_open(&handle, 0, &opened, NULL));
+    REQUIRE(opened == block && !(mpool_capabilities(mpool_find(block)) & MPOOL_CAN_CPU_ACCESS));
+    OK(mpool_close(opened));
+    FAILS(mpool_close(opened), MPOOL_ERR_BAD_POINTER, "not open");
+    OK(mpool_withdraw(&handle));
 }

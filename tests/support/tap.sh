@@ -13,10 +13,11 @@ export HOME=$scratch PATH="$top_builddir:$PATH"
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl=self,vader \
     OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_rmaps_base_oversubscribe=1 UCX_TLS=self,sm
 
-# check NAME COMMAND...: passes if the command, run under `set -e`, does.
+# check NAME COMMAND...: passes if the command, run under `set -e`, does. TEST_ONLY picks by name.
 check() {
     local name=$1 status
     shift
+    [[ $name = *${TEST_ONLY:-}* ]] || return 0
     number=$((number + 1))
     mkdir "$scratch/$number"
     (

@@ -1,12 +1,14 @@
 /* Runs on the test machine, whose nodes run.sh lists. It asks the kernel itself where pages are. */
 #include "../support/harness.h"
 
+#include <fcntl.h>
 #include <mpool/info.h>
 #include <mpool/placement.h>
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -108,6 +110,9 @@ static const placement_t placements[] = {
     {"mpool=system,page_size=2M", {"0", "?01"}, 2 * MIB},
     {"mpool=system,page_size=1G", {"0", "0"}, GIB},
     {"node=0,page_size=1G", {"0", "0"}, GIB},
+    BOTH("type=hbw,shareable=yes", {"2", "3"}, 0),
+    BOTH("type=hbw,page_size=2M,shareable=yes", {"2", "3"}, 2 * MIB),
+    {"policy=interleave_all,shareable=yes", {"01", "01"}, 0},
 };
 
 static const char *placement_label(int index)
@@ -167,6 +172,7 @@ static const struct {
     BOTH("type=hbw,page_size=2M", "2", 32, "node2/hugepages/hugepages-2048kB/nr_hugepages"),
     BOTH("page_size=2M", "0123", 128, "nr_hugepages"),
     {"mpool=system,page_size=2M", "0123", 128, "64 huge pages of 2 MiB are reserved"},
+    {"type=hbw,shareable=yes", "2", 190, "node 2 can't give"},
     {"node=1", "1", 330, "node 1 can't give"},
     {"type=pmem,dir=/mnt/pmem", NULL, 100, "No space left"},
     {"type=pmem,dir=/mnt/pmem,size=32M", NULL, 32, "raise the hint size="},
@@ -303,4 +309,82 @@ TEST(each_listed_node_is_selected_by_its_hints)
     int count = 0;
     OK(mpool_list_nodes(check_node, &count));
     EQUAL(count, 5);
+}
+
+static char *patterned_range(size_t size, int sharing)
+{
+    char *range = mmap(NULL, size, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+    for (size_t offset = 1; offset < size / 2; offset += 4096)
+        range[offset] = (char)(offset >> 12);
+    return range;
+}
+
+static void require_pattern(const char *range, size_t size)
+{
+    for (size_t offset = 1; offset < size; offset += 4096)
+        EQUAL(range[offset], offset < size / 2 ? (char)(offset >> 12) : 0);
+}
+
+static const placement_t moves[] = {BOTH("type=hbw", {"2", "3"}, 0),
+                                    BOTH("type=hbw,policy=preferred_local", {"2", "3"}, 0),
+                                    {"type=hbw,page_size=thp", {"2", "3"}, 2 * MIB},
+                                    {"near=eth0", {"1", "1"}, 0}};
+
+static const char *move_label(int index)
+{
+    return moves[index].hints;
+}
+
+/* One CPU places a private range, and the other a shared one. Half of each has pages already. */
+TEST_EACH(placed_pages_move_with_their_contents, COUNT_OF(moves), move_label)
+{
+    mpool_t *pool = new_pool(moves[_i].hints);
+    for (int cpu = 0; cpu < 2; cpu++) {
+        move_to_cpu(0);
+        char *range = patterned_range(20 * MIB, cpu ? MAP_SHARED : MAP_PRIVATE);
+        move_to_cpu(cpu);
+        OK(mpool_place(pool, range, 20 * MIB));
+        ck_assert_str_eq(nodes_of(range, 20 * MIB), moves[_i].nodes[cpu]);
+        require_pattern(range, 20 * MIB);
+        mpool_location_t total = {0};
+        OK(mpool_locate(range + 10 * MIB, 1, note_location, &total));
+        REQUIRE(cpu || !moves[_i].page_size || total.page_size == moves[_i].page_size);
+    }
+}
+
+TEST(a_range_that_cannot_be_placed_stays_as_it_was)
+{
+    move_to_cpu(0);
+    mpool_t *pool = new_pool("type=hbw");
+    char *range = patterned_range(300 * MIB, MAP_PRIVATE);
+    FAILS(mpool_place(pool, range, 300 * MIB), MPOOL_ERR_NO_MEMORY, "node 2 can't give");
+    FAILS(mpool_place(new_pool("page_size=2M"), range, MIB), MPOOL_ERR_NOT_SUPPORTED, "huge pages");
+    int pipe_ends[2];
+    REQUIRE(pipe(pipe_ends) == 0 &&
+            vmsplice(pipe_ends[1], &(struct iovec){range + 30 * MIB, 1}, 1, 0) == 1);
+    FAILS(mpool_place(pool, range, 40 * MIB), MPOOL_ERR_BUSY, "pinned");
+    ck_assert_str_eq(nodes_of(range, 40 * MIB), "0");
+    require_pattern(range, 300 * MIB);
+    EQUAL(stats_of(pool).reserved, 0);
+}
+
+static const char *const shadows[] = {"mpool=shadow,type=hbw,size=40M",
+                                      "mpool=shadow,type=hbw,size=8M",
+                                      "mpool=shadow,near=eth0,type=hbw,page_size=2M,size=8M"};
+
+static const char *shadow_label(int index)
+{
+    return shadows[index];
+}
+
+TEST_EACH(a_registered_segment_is_placed, HAVE_UCX *COUNT_OF(shadows), shadow_label)
+{
+    move_to_cpu(1);
+    mpool_t *pool = new_pool(shadows[_i]);
+    ck_assert_str_eq(nodes_of(must_alloc(pool, 8 * MIB), 8 * MIB), "3");
+    OK(mpool_destroy(pool, MPOOL_DESTROY_FORCE));
+    FAILS(mpool_create("mpool=shadow,type=hbw,size=300M", NULL, &pool), MPOOL_ERR_NO_MEMORY,
+          "node 3");
+    FAILS(mpool_create("mpool=shadow,size=1T", NULL, &pool), MPOOL_ERR_NO_MEMORY, "this host's");
+    EQUAL(count_entries("/dev/shm"), 0);
 }

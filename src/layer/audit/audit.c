@@ -78,11 +78,26 @@ static void remove_segment(const mpool_audit_t *audit, void *base, size_t size)
         mpool_debugger_remove_segment(base, size);
 }
 
+/* A trace has a placed range as a segment that is one block. A debugger leaves it to its owner. */
+static void trace_placed(const mpool_audit_t *audit, const mpool_event_t *event)
+{
+    if (event->kind == MPOOL_EVENT_CLAIMED) {
+        mpool_trace_map(audit->trace, event->base, event->size);
+        mpool_trace_alloc(audit->trace, event->base, event->size, event->size, MPOOL_DEFAULT_ALIGN,
+                          0);
+    } else if (event->kind == MPOOL_EVENT_UNCLAIMING || event->kind == MPOOL_EVENT_REFUSED) {
+        mpool_trace_free(audit->trace, event->base);
+        mpool_trace_unmap(audit->trace, event->base);
+    }
+}
+
 /* It is the pool's first observer, so a segment is open again before any callback sees it. */
 static mpool_status_t observe(const mpool_event_t *event, void *arg)
 {
     const mpool_audit_t *audit = arg;
-    if (event->kind == MPOOL_EVENT_CLAIMED)
+    if (event->segment && event->segment->placed)
+        trace_placed(audit, event);
+    else if (event->kind == MPOOL_EVENT_CLAIMED)
         add_segment(audit, event->base, event->size);
     else if (event->kind == MPOOL_EVENT_UNCLAIMING || event->kind == MPOOL_EVENT_REFUSED)
         remove_segment(audit, event->base, event->size);

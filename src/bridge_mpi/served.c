@@ -1,0 +1,81 @@
+#include "served.h"
+
+#include <mpool/placement.h>
+#include <pthread.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static void *windows;
+
+static int compare(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(MPI_Win));
+}
+
+bool mpool_served_add(const mpool_served_t *served)
+{
+    mpool_served_t *copy = malloc(sizeof *copy);
+    if (!copy)
+        return false;
+    *copy = *served;
+    pthread_mutex_lock(&lock);
+    bool added = tsearch(copy, &windows, compare);
+    pthread_mutex_unlock(&lock);
+    if (!added)
+        free(copy);
+    return added;
+}
+
+static bool look_up(MPI_Win window, mpool_served_t *served, bool forgets)
+{
+    pthread_mutex_lock(&lock);
+    mpool_served_t **node = tfind(&window, &windows, compare);
+    mpool_served_t *found = node ? *node : NULL;
+    if (found)
+        *served = *found;
+    if (found && forgets)
+        tdelete(&window, &windows, compare);
+    pthread_mutex_unlock(&lock);
+    if (forgets)
+        free(found);
+    return node != NULL;
+}
+
+bool mpool_served_find(MPI_Win window, mpool_served_t *served)
+{
+    return look_up(window, served, false);
+}
+
+bool mpool_served_take(MPI_Win window, mpool_served_t *served)
+{
+    return look_up(window, served, true);
+}
+
+void mpool_served_unplace(mpool_served_t *served)
+{
+    for (mpool_pages_t *run = served->placed; run < served->placed + MPOOL_PAGE_RUNS; run++) {
+        if (run->size)
+            mpool_unplace(served->pool, run->base, run->size);
+        run->size = 0;
+    }
+}
+
+static void unplace_node(const void *node, VISIT visit, int depth)
+{
+    (void)visit, (void)depth;
+    mpool_served_unplace(*(mpool_served_t *const *)node);
+}
+
+/* No other thread may call MPI while it ends, so these two take no lock. */
+void mpool_served_unplace_all(void)
+{
+    twalk(windows, unplace_node);
+}
+
+void mpool_served_forget_all(void)
+{
+    tdestroy(windows, free);
+    windows = NULL;
+}

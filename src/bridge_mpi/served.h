@@ -1,0 +1,44 @@
+/* The windows that the bridge has served, by their handles. */
+#ifndef MPOOL_BRIDGE_MPI_SERVED_H
+#define MPOOL_BRIDGE_MPI_SERVED_H
+
+#include "bridge.h"
+
+typedef struct {
+    char *base;
+    size_t size; /* 0 if it is not placed */
+} mpool_pages_t;
+
+/* A part seldom starts or ends on a page, and the pages at its edges may be a neighbour's too. */
+enum {
+    MPOOL_INNER_PAGES,
+    MPOOL_FIRST_PAGE,
+    MPOOL_LAST_PAGE,
+    MPOOL_PAGE_RUNS
+};
+
+typedef struct {
+    MPI_Win window; /* first, since it is the key */
+    int rank, ranks;
+    void *base;
+    MPI_Aint size, unit;
+    bool is_shared;
+    bool is_block; /* of the pool, under MPI_Win_create; otherwise MPI allocated it */
+    mpool_t *pool;
+    mpool_pages_t placed[MPOOL_PAGE_RUNS];
+} mpool_served_t;
+
+/* Keeps a copy; false if there is no memory for that. */
+bool mpool_served_add(const mpool_served_t *served);
+
+/* Both give a copy, or false for a window that is not ours. The second also forgets it. */
+bool mpool_served_find(MPI_Win window, mpool_served_t *served);
+bool mpool_served_take(MPI_Win window, mpool_served_t *served);
+
+void mpool_served_unplace(mpool_served_t *served);
+
+/* Before and after MPI's end, for the windows that the program didn't free. */
+void mpool_served_unplace_all(void);
+void mpool_served_forget_all(void);
+
+#endif

@@ -1,0 +1,144 @@
+/* Host blocks that other processes open. */
+#include "../heap/common.h"
+
+#include <mpool/share.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static mpool_handle_t handle;
+
+static bool reads_and_answers(void *unused)
+{
+    char *block = NULL;
+    size_t size = 0;
+    OK(mpool_open(&handle, 0, (void **)&block, &size));
+    REQUIRE(size >= 100000 && is_all(block, 0x5a, 100000));
+    memset(block, 3, 100000);
+    FAILS(mpool_withdraw(&handle), MPOOL_ERR_NOT_FOUND, "another process's");
+    OK(mpool_close(block));
+    FAILS(mpool_close(block), MPOOL_ERR_BAD_POINTER, "not open");
+    return !unused;
+}
+
+static const char *shareable(int index)
+{
+    return (const char *[]){"type=dram,shareable=yes", "kind=regular,shareable=yes",
+                            "node=0,shareable=yes", "type=pmem,dir=/tmp,shareable=yes",
+                            "type=dram,size=4K,shareable=yes,fallback=yes"}[index];
+}
+
+TEST_EACH(a_peer_reads_and_writes_a_block, 5, shareable)
+{
+    mpool_t *pool = NULL;
+    set_env_param("mpool_base_verbose", "-1");
+    OK(mpool_init());
+    if (mpool_create(shareable(_i), NULL, &pool) != MPOOL_OK)
+        SKIP("%s", mpool_last_error());
+    int files = count_entries("/proc/self/fd");
+    must_alloc(pool, 100000);
+    char *block = written_block(pool, 100000);
+    OK(mpool_export(block, &handle));
+    require_in_child(reads_and_answers, NULL);
+    REQUIRE(is_all(block, 3, 100000));
+    OK(mpool_withdraw(&handle));
+    FAILS(mpool_withdraw(&handle), MPOOL_ERR_NOT_FOUND, "withdrawn already");
+    OK(mpool_destroy(pool, MPOOL_DESTROY_FORCE));
+    EQUAL(count_entries("/proc/self/fd"), files);
+}
+
+static char *export_one(void)
+{
+    char *block = written_block(new_pool("type=dram,shareable=yes"), 100000);
+    OK(mpool_export(block, &handle));
+    return block;
+}
+
+TEST(an_export_outlives_its_pool_and_a_withdrawn_one_is_stale)
+{
+    char *block = export_one();
+    mpool_handle_t second;
+    void *opened = NULL;
+    OK(mpool_export(block, &second));
+    OK(mpool_destroy(mpool_find(block), MPOOL_DESTROY_FORCE));
+    OK(mpool_open(&handle, 0, &opened, NULL));
+    REQUIRE(is_all(opened, 0x5a, 100000));
+    OK(mpool_close(opened));
+    OK(mpool_withdraw(&handle));
+    FAILS(mpool_open(&handle, 0, &opened, NULL), MPOOL_ERR_NOT_FOUND, "withdrawn");
+    OK(mpool_withdraw(&second));
+    EQUAL(resident_pages((void *)((uintptr_t)opened & -(uintptr_t)getpagesize()), 64 * KIB), 0);
+}
+
+TEST(a_crashed_exporter_leaves_no_file_and_a_stale_handle)
+{
+    mpool_handle_t *sent =
+        mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t exporter = fork();
+    if (exporter == 0) {
+        export_one();
+        *sent = handle;
+        raise(SIGSTOP);
+    }
+    waitpid(exporter, NULL, WUNTRACED);
+    void *opened = NULL;
+    OK(mpool_init());
+    OK(mpool_open(sent, 0, &opened, NULL));
+    char maps[80];
+    snprintf(maps, sizeof maps, "grep -q 'memfd:mpool (deleted)' /proc/%d/maps", exporter);
+    EQUAL(system(maps), 0); // NOLINT(cert-env33-c)
+    kill(exporter, SIGKILL);
+    waitpid(exporter, NULL, 0);
+    REQUIRE(is_all(opened, 0x5a, 100000));
+    OK(mpool_close(opened));
+    FAILS(mpool_open(sent, 0, &opened, NULL), MPOOL_ERR_NOT_FOUND, "has ended");
+}
+
+TEST(a_handle_with_any_bit_changed_is_refused)
+{
+    export_one();
+    for (size_t bit = 0; bit < 8 * sizeof handle; bit++) {
+        mpool_handle_t damaged = handle;
+        void *opened = NULL;
+        damaged.bytes[bit / 8] ^= 1U << bit % 8;
+        FAILS(mpool_open(&damaged, 0, &opened, NULL), MPOOL_ERR_INVALID, "damaged");
+        FAILS(mpool_withdraw(&damaged), MPOOL_ERR_INVALID, "damaged");
+    }
+}
+
+static bool is_refused_as_nobody(void *opened)
+{
+    REQUIRE(setgid(65534) == 0 && setuid(65534) == 0);
+    FAILS(mpool_open(&handle, 0, &opened, NULL), MPOOL_ERR_SYSTEM, "same user's");
+    return true;
+}
+
+TEST(another_user_cannot_open_a_block)
+{
+    if (getuid() != 0)
+        SKIP("only root can become another user");
+    export_one();
+    require_in_child(is_refused_as_nobody, NULL);
+}
+
+TEST(only_live_blocks_of_shareable_pools_are_exported)
+{
+    char *block = export_one();
+    FAILS(mpool_export(block + 1, &handle), MPOOL_ERR_BAD_POINTER, "no live block");
+    FAILS(mpool_export(must_alloc(new_pool(NULL), 8), &handle), MPOOL_ERR_NOT_SUPPORTED,
+          "shareable=yes");
+    FAILS(mpool_export(block, NULL), MPOOL_ERR_INVALID, "place for its handle");
+    REQUIRE(!is_library_loaded("libcuda"));
+}
+
+TEST(freed_shared_pages_go_back_and_read_as_zeros)
+{
+    mpool_t *pool = new_pool("type=dram,shareable=yes");
+    char *block = written_block(pool, 512 * KIB);
+    must_alloc(pool, 64);
+    OK(mpool_free(pool, block));
+    OK(mpool_trim(pool));
+    EQUAL(resident_pages(block, 512 * KIB), 0);
+    REQUIRE(is_all(mpool_alloc(pool, 512 * KIB, 0, MPOOL_ALLOC_ZERO), 0, 512 * KIB));
+}
