@@ -63,19 +63,26 @@ endif
 endif
 
 if HAVE_SHMEM
-BENCHMARKS += bench/shmem_alloc
+BENCHMARKS += bench/shmem_alloc bench/shmem_access
+bench_shmem_access_CPPFLAGS = $(bench_shmem_alloc_CPPFLAGS)
+bench_shmem_access_LDFLAGS = $(bench_shmem_alloc_LDFLAGS)
+bench_shmem_access_LDADD = $(bench_shmem_alloc_LDADD)
 bench_shmem_alloc_CPPFLAGS = $(AM_CPPFLAGS) $(SHMEM_CPPFLAGS)
 bench_shmem_alloc_LDFLAGS = $(BENCH_LINK) $(SHMEM_LDFLAGS)
 bench_shmem_alloc_LDADD = $(SHMEM_LIBS) -lm
 endif
 
-BENCHMARKS += bench/unmap
+BENCHMARKS += bench/unmap bench/small_malloc
+bench_small_malloc_LDADD = -lm
 bench_unmap_SOURCES = bench/unmap.c bench/idle_registrar.h
 bench_unmap_LDFLAGS = $(BENCH_LINK)
 bench_unmap_LDADD = libmpool.la -lm
 
 if HAVE_MPI
-BENCHMARKS += bench/mpi_alloc
+BENCHMARKS += bench/mpi_alloc bench/mpi_window
+bench_mpi_window_CPPFLAGS = $(bench_mpi_alloc_CPPFLAGS)
+bench_mpi_window_LDFLAGS = $(bench_mpi_alloc_LDFLAGS)
+bench_mpi_window_LDADD = $(bench_mpi_alloc_LDADD)
 bench_mpi_alloc_SOURCES = bench/mpi_alloc.c
 bench_mpi_alloc_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 bench_mpi_alloc_LDFLAGS = $(BENCH_LINK) $(MPI_LDFLAGS)
@@ -84,7 +91,8 @@ endif
 
 EXTRA_PROGRAMS += $(BENCHMARKS)
 EXTRA_DIST += bench/run.py bench/harness.py bench/allocation.py bench/heap.py bench/registration.py \
-    bench/devices.py bench/symmetric.py bench/tracing.py bench/endurance.py
+    bench/devices.py bench/symmetric.py bench/tracing.py bench/endurance.py bench/programs.py \
+    bench/inputs
 
 .PHONY: bench benchmarks
 benchmarks: all-am $(BENCHMARKS) tests/layer/workload

@@ -5,7 +5,7 @@ import sys
 
 from harness import SECTIONS
 
-for module in ("heap", "allocation", "registration", "devices", "symmetric", "tracing", "endurance"):
+for module in ("programs", "heap", "allocation", "registration", "devices", "symmetric", "tracing", "endurance"):
     importlib.import_module(module)
 
 

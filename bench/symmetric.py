@@ -1,4 +1,4 @@
-"""The symmetric heap and the OpenSHMEM bridge, on two ranks."""
+"""Windows, the symmetric heap and the OpenSHMEM bridge, on two ranks."""
 
 import os
 
@@ -6,6 +6,24 @@ from allocation import MPI_ENV
 from harness import Job, at_most, heading, program, race, row, section, skip
 
 ENV = {**MPI_ENV, "OMPI_MCA_memory": "^patcher", "OMPI_MCA_rmaps_base_oversubscribe": "1"}
+
+
+@section
+def placed() -> None:
+    if not (os.path.exists(program("mpi_window")) and os.path.exists(program("shmem_access"))):
+        return skip("Placed memory", "mpool was built without MPI or OpenSHMEM")
+    heading("Placed memory against the runtime alone (target: ≤ 1.05×; making a window, ≤ 1.25×)", "What",
+            "type=hbw", "Alone", "Ratio")
+    labels = {"put": "put, ns", "get": "get, ns", "add": "fetch-and-add, ns", "make": "making and touching 1 GiB, ms"}
+    for what, launcher, name in (("Window", "mpiexec", "mpi_window"), ("Symmetric heap", "oshrun", "shmem_access")):
+        launch = [os.environ.get(launcher.upper(), launcher), "-n", "2"]
+        ours, theirs = race({"ours": Job([*launch, "./mpool_run", "--hints", "type=hbw", program(name)],
+                                         {**ENV, "MEMKIND_HBW_NODES": "0"}),
+                             "theirs": Job([*launch, program(name)], ENV)}).values()
+        for key in ours:
+            row(f"{what}: {labels[key]}", ours[key], theirs[key],
+                at_most(ours[key] / theirs[key], 1.25 if key == "make" else 1.05))
+    return None
 
 
 @section

@@ -13,7 +13,9 @@ if HAVE_MPI
 noinst_PROGRAMS += examples/halo
 examples_halo_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 examples_halo_LDADD = $(MPI_LIBS)
-noinst_PROGRAMS += examples/one_copy
+noinst_PROGRAMS += examples/one_copy examples/stencil
+examples_stencil_CPPFLAGS = $(MPI_CPPFLAGS)
+examples_stencil_LDADD = $(MPI_LIBS)
 examples_one_copy_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 examples_one_copy_LDADD = libmpool.la $(MPI_LIBS)
 endif

@@ -17,7 +17,7 @@ EXTRA_libmpool_la_DEPENDENCIES = src/libmpool.map
 EXTRA_DIST += src/libmpool.map
 
 nodist_libmpool_la_SOURCES = src/init/builtin.c
-libmpool_la_SOURCES = src/bridge_mpi/params.h
+libmpool_la_SOURCES = src/bridge_mpi/params.h src/bridge_malloc/params.h
 libmpool_la_SOURCES += src/util/assert.h src/util/block_errors.h src/util/compiler.h \
     src/util/error.c src/util/error.h src/util/hash.c src/util/hash.h src/util/library.c \
     src/util/library.h src/util/list.h src/util/lock.c src/util/lock.h src/util/log.c \
@@ -25,7 +25,7 @@ libmpool_la_SOURCES += src/util/assert.h src/util/block_errors.h src/util/compil
     src/util/os.h src/util/param.h src/util/patches.c src/util/patches.h src/util/radix.c \
     src/util/radix.h src/util/sized.c src/util/sized.h src/util/text.c src/util/text.h \
     src/util/turn.c src/util/turn.h src/util/ucx_loader.c src/util/ucx_loader.h src/util/wait.c \
-    src/util/wait.h
+    src/util/wait.h src/util/launcher.c src/util/launcher.h
 libmpool_la_SOURCES += src/shadow/extents.c src/shadow/extents.h src/shadow/shadow.c \
     src/shadow/shadow_internal.h
 libmpool_la_SOURCES += src/param/hint_check.c src/param/hints.c src/param/hints.h \
@@ -47,7 +47,8 @@ libmpool_la_SOURCES += src/heap/decay.c src/heap/decay.h src/heap/growth.c src/h
 libmpool_la_SOURCES += src/pages/locate.c src/pages/machine.c src/pages/machine.h src/pages/numa.c \
     src/pages/numa.h src/pages/pages.c src/pages/pages.h src/pages/place.c src/pages/place.h \
     src/pages/binding.c src/pages/binding.h src/pages/move.c src/pages/shared.c src/pages/shared.h \
-    src/pages/shared_handle.h src/pages/shared_imports.c src/pages/steering.c src/pages/steering.h
+    src/pages/shared_handle.h src/pages/shared_imports.c src/pages/steering.c src/pages/steering.h \
+    src/pages/fair_share.c src/pages/fair_share.h
 libmpool_la_SOURCES += src/layer/adapter.c src/layer/adapter.h src/layer/audit/audit.c \
     src/layer/audit/audit.h src/layer/audit/blocks.c src/layer/audit/blocks.h \
     src/layer/audit/debugger.c src/layer/audit/debugger.h src/layer/audit/leaks.c \
@@ -59,7 +60,9 @@ libmpool_la_SOURCES += src/base/block.c src/base/block.h src/base/calls.c src/ba
     src/base/fallback.h src/base/fast_path.c src/base/info.c src/base/lifecycle.c \
     src/base/plugin.c src/base/registry.c src/base/registry.h src/base/report.c src/base/report.h \
     src/base/runtime.c src/base/runtime.h src/base/select.c src/base/select.h src/base/selection.c \
-    src/base/selection.h src/base/stack.c src/base/stack.h src/base/place.c
+    src/base/selection.h src/base/stack.c src/base/stack.h src/base/place.c \
+    src/base/footprint.c src/base/footprint.h src/base/summary.c src/base/summary.h \
+    src/base/summary_output.c
 libmpool_la_SOURCES += src/monitor/module.c src/monitor/monitor.c src/monitor/monitor.h \
     src/monitor/userfaultfd.c
 libmpool_la_SOURCES += src/rcache/cache.c src/rcache/cache.h src/rcache/contents.c \
@@ -108,6 +111,16 @@ libmpool_la_SOURCES += src/mpool_gpu/create.c src/mpool_gpu/driver.c src/mpool_g
     src/mpool_gpu/pool.h src/mpool_gpu/sharing.h src/mpool_gpu/streams.c
 else
 libmpool_la_SOURCES += src/mpool_gpu/absent.c
+endif
+
+# A sanitizer has a malloc of its own, and then mpool's metadata comes from that.
+if !SANITIZED
+lib_LTLIBRARIES += libmpool_malloc.la
+libmpool_malloc_la_SOURCES = src/bridge_malloc/bridge.h src/bridge_malloc/malloc.c \
+    src/bridge_malloc/next.c src/bridge_malloc/start.c src/bridge_malloc/statics.c src/bridge_mpi/pools.c
+libmpool_malloc_la_CFLAGS = $(STRICT) -fvisibility=hidden -fno-plt -fno-builtin
+libmpool_malloc_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -shared -Wl,-z,nodelete,-z,now
+libmpool_malloc_la_LIBADD = libmpool.la -ldl
 endif
 
 if HAVE_MPI

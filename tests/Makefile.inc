@@ -10,7 +10,7 @@ AM_TESTS_ENVIRONMENT = test -z '$(SANITIZE)' || export UCX_MEM_EVENTS=no;
 SHELL_TESTS = tests/tools/tools.sh tests/base/plugins.sh tests/bridge_mpi/mpi.sh tests/pages/vm_placement.sh \
     tests/rcache/vm_rdma.sh tests/symheap/vm_symheap.sh tests/bridge_shmem/shmem.sh tests/monitor/other_ucx.sh tests/layer/traces.sh \
     tests/layer/debugging.sh tests/bridge_ompi/ompi.sh tests/bridge_mpi/other_mpis.sh tests/base/lifetimes.sh \
-    tests/bridge_mpi/vm_jobs.sh
+    tests/bridge_mpi/vm_jobs.sh tests/bridge_malloc/malloc.sh
 UNIT_TESTS =
 TESTS = $(UNIT_TESTS) $(SHELL_TESTS)
 EXTRA_DIST += tests/base/loader.c tests/support/forbid_cma.c tests/bridge_shmem/nic_memory.c tests/vm/jobs.sh
@@ -23,6 +23,13 @@ check_PROGRAMS += $(UNIT_TESTS)
 check_PROGRAMS += tests/layer/workload
 tests_layer_workload_LDADD = libmpool.la
 tests_layer_workload_LDFLAGS = $(AM_LDFLAGS) -no-install
+
+if !SANITIZED
+check_PROGRAMS += tests/bridge_malloc/calls
+tests_bridge_malloc_calls_CFLAGS = $(AM_CFLAGS) -fno-builtin
+tests_bridge_malloc_calls_LDADD = libmpool_malloc.la libmpool.la
+tests_bridge_malloc_calls_LDFLAGS = $(AM_LDFLAGS) -no-install
+endif
 
 if HAVE_CHECK
 check_LTLIBRARIES += tests/libsupport.la
@@ -86,7 +93,10 @@ endif
 
 if HAVE_MPI
 check_PROGRAMS += tests/bridge_mpi/alloc_mem tests/bridge_mpi/alloc_mem_linked tests/bridge_mpi/monitor \
-    tests/bridge_mpi/device tests/bridge_mpi/windows tests/bridge_mpi/standard tests/vm/windows
+    tests/bridge_mpi/device tests/bridge_mpi/windows tests/bridge_mpi/standard tests/vm/windows \
+    tests/vm/messages
+tests_vm_messages_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
+tests_vm_messages_LDADD = $(MPI_LIBS)
 tests_bridge_mpi_standard_CPPFLAGS = $(tests_bridge_mpi_alloc_mem_CPPFLAGS)
 tests_bridge_mpi_standard_LDADD = $(tests_bridge_mpi_alloc_mem_linked_LDADD)
 tests_vm_windows_SOURCES = tests/vm/windows.c tests/vm/nodes.h

@@ -14,7 +14,7 @@
 static const char usage[] =
     "Usage: mpool_info [--hints H] [--all] [--parsable | --json]\n"
     "Shows which component would serve a set of hints, and why the others would not,\n"
-    "then the machine's memory.\n"
+    "then the machine's memory and the parameter files.\n"
     "\n"
     "  --hints H   such as type=hbw; without it, the default pool's\n"
     "  --all       also every parameter, with its value and source, and every hint\n"
@@ -119,6 +119,25 @@ static void show_nodes(void)
     mpool_list_nodes(show_node, NULL);
 }
 
+static void show_file(const char *path, bool exists, void *count)
+{
+    char number[16];
+    snprintf(number, sizeof number, "%d", ++*(int *)count);
+    if (format == OUTPUT_TEXT)
+        printf("  %s%s\n", path, exists ? "" : " (absent)");
+    output_record("base", "file", number);
+    output_text("path", path);
+    output_flag("exists", exists);
+}
+
+static void show_files(void)
+{
+    if (format == OUTPUT_TEXT)
+        puts("\nParameter files, the strongest first");
+    output_list("files");
+    mpool_list_param_files(show_file, &(int){0});
+}
+
 static void show_param(const mpool_param_info_t *param, void *unused)
 {
     (void)unused;
@@ -193,6 +212,7 @@ int main(int argc, char **argv)
     output_begin(format);
     int status = show_selection(hints);
     show_nodes();
+    show_files();
     if (all) {
         show_params();
         show_hints();

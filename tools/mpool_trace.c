@@ -80,6 +80,7 @@ static int report(char **files)
             status |= report_file(ranks.paths[i]);
         ranks_free(ranks);
     }
+    trace_report_totals(stdout);
     return status;
 }
 

@@ -1,10 +1,17 @@
-/* Chooses the bridge for a program, and puts it in LD_PRELOAD. */
+/* Which of mpool's libraries a program gets. */
 #ifndef MPOOL_TOOLS_PRELOAD_H
 #define MPOOL_TOOLS_PRELOAD_H
 
 #include <stdbool.h>
 
-/* `bridge` is "mpi", "shmem", or NULL to go by the program's libraries. False after a message. */
-bool preload_bridges(const char *program, const char *bridge);
+typedef struct {
+    const char *bridge; /* "mpi", "shmem", or NULL to go by the program's libraries */
+    bool mpi;           /* which covers OpenSHMEM */
+    bool process;       /* malloc, or static data */
+    bool summary;
+} preload_plan_t;
+
+/* Sets LD_PRELOAD; false, after a message, if the program can't be served. */
+bool preload_bridges(const char *program, preload_plan_t plan);
 
 #endif

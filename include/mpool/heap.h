@@ -78,6 +78,9 @@ struct mpool_source {
      */
     mpool_status_t (*place)(void *arg, mpool_segment_t *range, unsigned flags);
     void (*unplace)(void *arg, const mpool_segment_t *range); /**< Optional. */
+
+    /** For MPOOL_SHARE_HINT: this rank's even part of the memory that it shares with others. */
+    uint64_t rank_capacity;
 };
 
 /**
@@ -93,7 +96,15 @@ MPOOL_API mpool_status_t mpool_source_open(const char *hints, mpool_source_t *so
      .min = 1, .max = INT64_MAX},                                                                  \
         MPOOL_HEAP_TUNING_HINTS
 
-/** The same without `size`, for a component that declares that itself. */
+/** Another such row, for a source that sets `rank_capacity`. */
+#define MPOOL_SHARE_HINT                                                                           \
+    {                                                                                              \
+        MPOOL_OPTION("share", MPOOL_TYPE_SHARE,                                                    \
+                     "The part of this memory that the job may take, split evenly between the "    \
+                     "ranks that use it")                                                          \
+    }
+
+/** MPOOL_HEAP_HINTS without `size`, for a component that declares that itself. */
 #define MPOOL_HEAP_TUNING_HINTS                                                                    \
     {MPOOL_OPTION("idle_keep", MPOOL_TYPE_SIZE, "mpool_base_idle_keep for this pool"),             \
      .tier = MPOOL_BOTH_TIERS},                                                                    \

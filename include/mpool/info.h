@@ -5,6 +5,7 @@
 #include <mpool/status.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -42,6 +43,16 @@ typedef void (*mpool_hint_info_fn)(const mpool_hint_info_t *hint, void *arg);
 
 /** Reports each hint of each component. */
 MPOOL_API mpool_status_t mpool_list_hints(mpool_hint_info_fn report, void *arg);
+
+/** Replaces each value with its sum over the job's processes. */
+typedef mpool_status_t (*mpool_sum_fn)(void *arg, uint64_t *values, size_t count);
+
+/**
+ * For a runtime, near the job's end: rank 0 prints or saves what `mpool_base_summary` asks for.
+ * It is collective, and takes under 100 sums of a few words each. Without the parameter, or after
+ * the first time, it does nothing.
+ */
+MPOOL_API mpool_status_t mpool_summarize(int rank, int ranks, mpool_sum_fn sum, void *arg);
 
 #ifdef __cplusplus
 }

@@ -147,6 +147,9 @@ MPOOL_API mpool_status_t mpool_release_memory(mpool_t *pool, void *base, size_t 
 /** The innermost pool whose memory holds this address, or NULL. Any pointer is safe; no lock. */
 MPOOL_API mpool_t *mpool_find(const void *ptr);
 
+/** 1 if the address is in memory that the pool itself took, and so in no placed range; no lock. */
+MPOOL_API int mpool_holds(const mpool_t *pool, const void *ptr);
+
 /** The bytes that the live block at `ptr` may use, or 0 if none starts there. */
 MPOOL_API size_t mpool_usable_size(const void *ptr);
 

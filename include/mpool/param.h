@@ -76,6 +76,11 @@ typedef void (*mpool_param_info_fn)(const mpool_param_info_t *param, void *arg);
 /** Reports each parameter. */
 MPOOL_API mpool_status_t mpool_list_params(mpool_param_info_fn report, void *arg);
 
+typedef void (*mpool_param_file_fn)(const char *path, bool exists, void *arg);
+
+/** Reports each parameter file that mpool_init() looked for, the strongest first. */
+MPOOL_API mpool_status_t mpool_list_param_files(mpool_param_file_fn report, void *arg);
+
 #ifdef __cplusplus
 }
 #endif

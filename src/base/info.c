@@ -76,6 +76,22 @@ mpool_status_t mpool_list_hints(mpool_hint_info_fn report, void *arg)
     return MPOOL_OK;
 }
 
+mpool_status_t mpool_list_param_files(mpool_param_file_fn report, void *arg)
+{
+    if (!report)
+        return MPOOL_FAIL(MPOOL_ERR_INVALID, "mpool_list_param_files needs a callback");
+    MPOOL_DEFER_CANCELLATION;
+    mpool_runtime_t *runtime = NULL;
+    mpool_status_t status = mpool_runtime_enter(&runtime);
+    if (status != MPOOL_OK)
+        return status;
+    for (const mpool_setting_t *at = runtime->registry.params.settings;
+         (at = mpool_settings_find(at, MPOOL_FILE_NOTE)); at = at->next)
+        report(at->value, strcmp(at->source, "read") == 0, arg);
+    mpool_runtime_leave();
+    return MPOOL_OK;
+}
+
 static mpool_status_t open_source(mpool_selection_t *selection, mpool_source_t *source)
 {
     if (selection->fallback)

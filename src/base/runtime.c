@@ -24,8 +24,6 @@ static const mpool_option_t base_params[] = {
     {MPOOL_OPTION("verbose", MPOOL_TYPE_INT,
                   "What goes to stderr: -1 no warnings, 0 warnings, 1 selection, 2 segments"),
      .default_value = "0", .min = -1, .max = 100},
-    {MPOOL_OPTION("report", MPOOL_TYPE_BOOL, "Print each pool's use when it closes, or at exit"),
-     .default_value = "no"},
     {0},
 };
 
@@ -137,7 +135,7 @@ static bool join(mpool_runtime_t **draft, unsigned long *changes_seen)
         *draft = NULL;
         mpool_current_params = &current->registry.params;
         mpool_params_warn_of_unknown(mpool_current_params);
-        mpool_report_enable(mpool_params_find(mpool_current_params, "mpool_base_report")->number);
+        mpool_report_enable(mpool_current_params);
         mpool_audit_prepare(mpool_current_params);
     }
     bool joined = current != NULL;

@@ -4,6 +4,7 @@
 #include "util/number.h"
 #include "util/sized.h"
 #include "util/text.h"
+#include <stdio.h>
 
 static const mpool_option_t base_hints[] = {
     {MPOOL_OPTION("mpool", MPOOL_TYPE_TEXT, "Ask only this component")},
@@ -59,14 +60,30 @@ static mpool_status_t read_hints(mpool_selection_t *selection, const char *text)
                 : status;
 }
 
+static const mpool_param_info_t *default_hints(const mpool_selection_t *selection)
+{
+    return mpool_params_find(&selection->registry->params, "mpool_base_default_hints");
+}
+
 static mpool_status_t read_default_hints(mpool_selection_t *selection)
 {
-    const mpool_param_info_t *param =
-        mpool_params_find(&selection->registry->params, "mpool_base_default_hints");
+    const mpool_param_info_t *param = default_hints(selection);
     mpool_status_t status = read_hints(selection, param->value);
     if (status != MPOOL_OK)
         mpool_set_error(status, "parameter %s (%s): %s", param->name, param->source,
                         mpool_last_error());
+    return status;
+}
+
+/* Hints that start with a plus sign add to the default ones. */
+static mpool_status_t read_given_hints(mpool_selection_t *selection, const char *text)
+{
+    if (!text || *text != '+')
+        return read_hints(selection, text ? text : "");
+    char *joined = selection->canonical;
+    snprintf(joined, sizeof selection->canonical, "%s,%s", default_hints(selection)->value, text);
+    mpool_status_t status = read_hints(selection, joined);
+    *joined = '\0';
     return status;
 }
 
@@ -121,7 +138,7 @@ mpool_status_t mpool_selection_new(const mpool_registry_t *registry, const char 
     made->registry = registry;
     mpool_status_t status = read_options(&made->request, options);
     if (status == MPOOL_OK)
-        status = read_hints(made, hints ? hints : "");
+        status = read_given_hints(made, hints);
     bool has_no_hints = made->request.hints.count == 0;
     made->any_component = has_no_hints && made->request.options.base;
     if (status == MPOOL_OK && has_no_hints && !made->any_component)

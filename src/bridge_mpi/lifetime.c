@@ -1,9 +1,11 @@
 /* Joins mpool when MPI starts, and leaves it when MPI ends. */
 #include "bridge.h"
+#include "own_memory.h"
 #include "pools.h"
 #include "program.h"
 #include "served.h"
 
+#include <mpool/info.h>
 #include <stdio.h>
 
 _Atomic(mpool_t *) mpool_bridge_default_pool;
@@ -22,6 +24,8 @@ static mpool_status_t join_mpool(void)
     mpool_status_t status = mpool_init();
     if (status != MPOOL_OK)
         return status;
+    if (!mpool_bridge_serves("mpi", true))
+        mpool_own_serve_nothing();
     mpool_t *pool = NULL;
     status = mpool_bridge_pool_for(NULL, &pool);
     if (status == MPOOL_OK)
@@ -73,8 +77,22 @@ static void leave_if_unused(void)
     mpool_finalize();
 }
 
+static mpool_status_t sum_over_world(void *unused, uint64_t *values, size_t count)
+{
+    (void)unused;
+    return PMPI_Allreduce(MPI_IN_PLACE, values, (int)count, MPI_UINT64_T, MPI_SUM,
+                          MPI_COMM_WORLD) == MPI_SUCCESS
+               ? MPOOL_OK
+               : MPOOL_ERR_SYSTEM;
+}
+
 MPOOL_API int MPI_Finalize(void)
 {
+    int rank = 0;
+    int ranks = 0;
+    if (has_world && PMPI_Comm_rank(MPI_COMM_WORLD, &rank) == MPI_SUCCESS &&
+        PMPI_Comm_size(MPI_COMM_WORLD, &ranks) == MPI_SUCCESS)
+        mpool_summarize(rank, ranks, sum_over_world, NULL);
     if (sessions == 0)
         mpool_served_unplace_all();
     int result = MPIS_OWN(MPI_Finalize)();

@@ -35,6 +35,12 @@ __attribute__((constructor)) static void find_mpi(void)
     dl_iterate_phdr(find_code, NULL);
 }
 
+void mpool_own_serve_nothing(void)
+{
+    mpool_own_code_start = 0;
+    mpool_own_code_size = UINTPTR_MAX;
+}
+
 static int compare(const void *a, const void *b)
 {
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);

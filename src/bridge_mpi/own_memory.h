@@ -13,6 +13,9 @@ static inline bool mpool_own_is_caller(const void *return_address)
     return (uintptr_t)return_address - mpool_own_code_start < mpool_own_code_size;
 }
 
+/* From now on every caller counts as MPI itself. */
+void mpool_own_serve_nothing(void);
+
 int mpool_own_alloc(MPI_Aint size, MPI_Info info, void **base);
 
 /* False if MPI didn't allocate it. */

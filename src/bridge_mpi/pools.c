@@ -33,6 +33,19 @@ mpool_status_t mpool_bridge_pool_for(const char *hints, mpool_t **pool)
                       mpool_component_name(*pool));
 }
 
+bool mpool_bridge_serves(const char *what, bool if_unset)
+{
+    const char *list = mpool_bridge_param("mpool_base_serve");
+    for (const char *word = list; *(word += strspn(word, MPOOL_SERVE_SEPARATORS));) {
+        size_t length = strcspn(word, MPOOL_SERVE_SEPARATORS);
+        if ((length == strlen(what) && strncasecmp(word, what, length) == 0) ||
+            (length == strlen("all") && strncasecmp(word, "all", length) == 0))
+            return true;
+        word += length;
+    }
+    return !*list && if_unset;
+}
+
 const char *mpool_bridge_hint(const mpool_t *pool, const char *key)
 {
     for (const char *at = mpool_pool_hints(pool); at; at = strchr(at, ',')) {

@@ -11,6 +11,11 @@ mpool_status_t mpool_bridge_pool_for(const char *hints, mpool_t **pool);
 /* A text parameter's value, while mpool is initialised. */
 const char *mpool_bridge_param(const char *name);
 
+#define MPOOL_SERVE_SEPARATORS ", \t"
+
+/* Whether `mpool_base_serve` lists this, or `if_unset` if nobody has set it. */
+bool mpool_bridge_serves(const char *what, bool if_unset);
+
 /* Where the value of one of the pool's hints starts, or NULL. A comma or the end follows it. */
 const char *mpool_bridge_hint(const mpool_t *pool, const char *key);
 

@@ -181,6 +181,8 @@ static bool allocate_and_place(call_t *call)
                         call->args.align);
         meet_obstacle(call);
     }
+    places =
+        places && !mpool_holds(part->pool, part->base); /* MPI called a malloc that is served */
     if (places && call->route == PLACE && !call->error)
         note_placing(call, place_part(part, false));
     if (agree(call) && call->route != CREATE) {
@@ -241,6 +243,8 @@ static bool serve(call_t *call, void **base, int *result)
     mpool_served_t *part = &call->served;
     if ((*result = mpool_bridge_start()) != MPI_SUCCESS)
         return true;
+    if (!mpool_bridge_serves("mpi", true))
+        return false;
     if (call->comm == MPI_COMM_NULL || !call->window || !base || part->size < 0 || part->unit <= 0)
         return false; /* MPI words these errors */
     PMPI_Comm_rank(call->comm, &part->rank);

@@ -3,6 +3,7 @@
 #include "placement.h"
 #include "sizing.h"
 
+#include <mpool/info.h>
 #include <mpool/symheap.h>
 #include <pshmem.h>
 #include <shmem.h>
@@ -20,6 +21,10 @@ static mpool_symheap_t *heap;
 static unsigned starts; /* that no shmem_finalize has undone */
 static size_t heap_size;
 static char *staging, *range;
+static struct {
+    long long work[STAGING_SIZE + SHMEM_REDUCE_MIN_WRKDATA_SIZE];
+    long sync[SHMEM_REDUCE_SYNC_SIZE];
+} * reduction;
 
 static void report(const char *call)
 {
@@ -52,6 +57,22 @@ static size_t range_size(void)
     return (heap_size + page - 1) / page * page;
 }
 
+/* In pieces, since only `staging` is symmetric. */
+static mpool_status_t sum(void *unused, uint64_t *values, size_t count)
+{
+    long long *words = (void *)staging;
+    for (size_t done = 0, piece = 0; done < count; done += piece) {
+        piece = count - done < STAGING_SIZE / sizeof *words ? count - done
+                                                            : STAGING_SIZE / sizeof *words;
+        memcpy(words, values + done, piece * sizeof *words);
+        pshmem_barrier_all();
+        pshmem_longlong_sum_to_all(words, words, (int)piece, 0, 0, pshmem_n_pes(), reduction->work,
+                                   reduction->sync);
+        memcpy(values + done, words, piece * sizeof *words);
+    }
+    return barrier(unused);
+}
+
 /* Open MPI ignores the specification's variable, and reads one of its own. */
 static mpool_status_t before_init(void)
 {
@@ -73,8 +94,11 @@ static mpool_status_t before_init(void)
 static mpool_status_t make_heap(void)
 {
     staging = pshmem_malloc(STAGING_SIZE);
+    reduction = pshmem_malloc(sizeof *reduction);
+    for (size_t i = 0; reduction && i < SHMEM_REDUCE_SYNC_SIZE; i++)
+        reduction->sync[i] = SHMEM_SYNC_VALUE;
     range = pshmem_align((size_t)sysconf(_SC_PAGESIZE), range_size());
-    if (!staging || !range)
+    if (!staging || !reduction || !range)
         return MPOOL_FAIL(
             MPOOL_ERR_UNAVAILABLE,
             "OpenSHMEM can't give a heap of %zu bytes; lower " MPOOL_SHMEM_SIZE_VARIABLE,
@@ -135,9 +159,12 @@ MPOOL_API void shmem_finalize(void)
         pshmem_barrier_all();
         return;
     }
+    if (heap)
+        mpool_summarize(pshmem_my_pe(), pshmem_n_pes(), sum, NULL);
     if (heap && mpool_symheap_destroy(heap) == MPOOL_OK) {
         mpool_shmem_unplace(range, range_size());
         pshmem_free(range);
+        pshmem_free(reduction);
         pshmem_free(staging);
         mpool_finalize();
     }

@@ -10,6 +10,7 @@
 #include <string.h>
 
 #if HAVE_UCX
+#include <stdlib.h>
 #include <ucp/api/ucp.h>
 #endif
 
@@ -52,6 +53,13 @@ static mpool_status_t excuse(mpool_status_t status)
     return MPOOL_OK;
 }
 
+/* UCX takes reserved huge pages wherever it finds some, and those can't be placed. */
+static void keep_ucx_from_reserved_pages(void)
+{
+    setenv("UCX_MM_HUGETLB_MODE", "no", 0);
+    setenv("UCX_ALLOC_PRIO", "md:sysv,md:posix,thp,md:*,mmap,heap", 0);
+}
+
 mpool_status_t mpool_shmem_plan_placement(size_t size)
 {
     mpool_t *defaults = NULL;
@@ -63,6 +71,8 @@ mpool_status_t mpool_shmem_plan_placement(size_t size)
     if (pool && mpool_bridge_is_plain(pool))
         destroy_pool();
     awaited_size = pool && status == MPOOL_OK ? size : 0;
+    if (awaited_size)
+        keep_ucx_from_reserved_pages();
     return status;
 }
 

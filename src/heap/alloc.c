@@ -214,8 +214,8 @@ static mpool_status_t fail_attempt(const attempt_t *attempt)
 {
     mpool_heap_t *heap = attempt->arena->heap;
     char advice[80];
-    snprintf(advice, sizeof advice,
-             "it may take %s, so raise the hint size=", mpool_format_size(heap->limit).text);
+    snprintf(advice, sizeof advice, "it may take %s, so raise the hint size= or share=",
+             mpool_format_size(heap->limit).text);
     return mpool_fail_full(&heap->module, heap->component, attempt->size, attempt->align,
                            attempt->at_limit ? advice : mpool_last_error());
 }

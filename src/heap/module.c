@@ -290,6 +290,24 @@ static mpool_heap_t *new_heap(const mpool_request_t *request, const mpool_source
     return heap;
 }
 
+/* A component may have a hint of that name for a purpose of its own. */
+static bool has_share(const mpool_heap_t *heap, const mpool_request_t *request)
+{
+    return heap->source.rank_capacity && mpool_request_hint(request, "share");
+}
+
+static mpool_status_t apply_share(const mpool_request_t *request, uint64_t rank_capacity,
+                                  uint64_t *size)
+{
+    uint64_t share = *size;
+    if (mpool_request_number(request, "share", -1) >= 0)
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
+                          "share= takes a percentage, such as 80%%; size= takes one rank's bytes");
+    mpool_status_t status = mpool_request_bytes(request, "share", rank_capacity, &share);
+    *size = mpool_min(*size, share);
+    return status;
+}
+
 static mpool_status_t read_limits(mpool_heap_t *heap, const mpool_request_t *request)
 {
     const mpool_source_t *source = &heap->source;
@@ -299,6 +317,8 @@ static mpool_status_t read_limits(mpool_heap_t *heap, const mpool_request_t *req
         frugal ? FRUGAL_CACHE : (uint64_t)mpool_param("mpool_base_thread_cache").number;
     heap->idle_keep = frugal ? 0 : (uint64_t)mpool_param("mpool_base_idle_keep").number;
     mpool_status_t status = mpool_request_bytes(request, "size", source->capacity, &size);
+    if (status == MPOOL_OK && has_share(heap, request))
+        status = apply_share(request, source->rank_capacity, &size);
     if (status == MPOOL_OK)
         status = mpool_request_bytes(request, "idle_keep", source->capacity, &heap->idle_keep);
     if (status == MPOOL_OK)
@@ -332,8 +352,9 @@ mpool_status_t mpool_heap_create(const mpool_request_t *request, const mpool_sou
     mpool_request_t *answer = (mpool_request_t *)request;
     answer->heap = &heap->module;
     answer->vacancy = &heap->vacancy;
-    answer->shape = (mpool_shape_t){.unit = ours.granularity,
-                                    .limit = mpool_request_hint(request, "size") ? heap->limit : 0};
+    answer->shape = (mpool_shape_t){
+        .unit = ours.granularity,
+        .limit = mpool_request_hint(request, "size") || has_share(heap, request) ? heap->limit : 0};
     *module = &heap->module;
     return MPOOL_OK;
 }

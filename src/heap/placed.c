@@ -43,8 +43,8 @@ static mpool_status_t move_within_limit(mpool_heap_t *heap, mpool_segment_t *ran
 {
     if (commit(heap, range->size)) {
         char advice[80];
-        snprintf(advice, sizeof advice,
-                 "it may take %s, so raise the hint size=", mpool_format_size(heap->limit).text);
+        snprintf(advice, sizeof advice, "it may take %s, so raise the hint size= or share=",
+                 mpool_format_size(heap->limit).text);
         return mpool_fail_full(&heap->module, heap->component, range->size, range->align, advice);
     }
     mpool_callout_t callout;

@@ -1,16 +1,22 @@
 /* Puts the library together: the one place that names every component and every part's table. */
+#include "base/report.h"
 #include "base/runtime.h"
+#include "base/summary.h"
+#include "bridge_malloc/params.h"
 #include "bridge_mpi/params.h"
 #include "heap/heap.h"
 #include "init/builtin.h"
 #include "layer/audit/audit.h"
+#include "pages/pages.h"
 #include "rcache/cache.h"
 #include "symheap/symheap_internal.h"
 #include "util/error.h"
+#include "util/launcher.h"
 
-static const mpool_option_t *const param_tables[] = {mpool_audit_params,  mpool_bridge_mpi_params,
-                                                     mpool_heap_params,   mpool_symheap_params,
-                                                     mpool_rcache_params, NULL};
+static const mpool_option_t *const param_tables[] = {
+    mpool_audit_params,   mpool_bridge_mpi_params,    mpool_heap_params,
+    mpool_symheap_params, mpool_rcache_params,        mpool_report_params,
+    mpool_pages_params,   mpool_bridge_malloc_params, NULL};
 
 /* For a component without `traits`, as all of the first release are: what its hints suggest. */
 static unsigned assumed_traits(const mpool_request_t *request, const mpool_option_t *hints)
@@ -40,4 +46,14 @@ mpool_status_t mpool_component_register(const mpool_component_t *component)
                               component->name);
     }
     return mpool_runtime_register(component);
+}
+
+/* A program under mpool_run gets its report even if nothing in it ever started mpool. */
+__attribute__((destructor)) static void report_at_exit(void)
+{
+    MPOOL_DEFER_CANCELLATION;
+    if (!mpool_report_was_enabled() && mpool_launcher_ran_ancestor())
+        mpool_init();
+    mpool_summarize_alone();
+    mpool_report_at_exit();
 }

@@ -1,5 +1,6 @@
 /* Pages on chosen NUMA nodes: by number, by what the memory is good at, or beside a device. */
 #include "mpool_hwloc/plan.h"
+#include "pages/fair_share.h"
 #include "pages/place.h"
 
 #include <string.h>
@@ -64,6 +65,8 @@ static mpool_status_t open_source(const mpool_request_t *request, mpool_source_t
     source->close = mpool_plan_free;
     source->cpu_domains = plan->cpu_domains;
     source->cpu_count = plan->cpu_count;
+    mpool_fair_share_set(request, plan->backing.pages, &plan->policies[mpool_source_domain(source)],
+                         source);
     return MPOOL_OK;
 }
 
@@ -73,6 +76,7 @@ static const mpool_option_t hints[] = {
     MPOOL_PAGE_SIZE_HINT,
     MPOOL_NODE_HINTS,
     MPOOL_SHAREABLE_HINT,
+    MPOOL_SHARE_HINT,
     MPOOL_HEAP_HINTS,
     {0},
 };

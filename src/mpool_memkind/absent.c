@@ -8,9 +8,9 @@ mpool_status_t mpool_memkind_check(const mpool_kind_t *kind, mpool_pages_t pages
                       "mpool was built without libmemkind; rebuild it --with-memkind");
 }
 
-mpool_status_t mpool_memkind_source(const mpool_kind_t *kind, mpool_backing_t backing,
-                                    mpool_source_t *source)
+mpool_status_t mpool_memkind_source(const mpool_request_t *request, const mpool_kind_t *kind,
+                                    mpool_pages_t pages, mpool_source_t *source)
 {
-    (void)source;
-    return mpool_memkind_check(kind, backing.pages);
+    (void)request, (void)source;
+    return mpool_memkind_check(kind, pages);
 }

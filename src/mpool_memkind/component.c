@@ -62,8 +62,7 @@ static mpool_status_t make_source(const mpool_request_t *request, mpool_source_t
     const mpool_kind_t *kind = NULL;
     mpool_pages_t pages = MPOOL_PAGES_ANY;
     mpool_status_t status = mpool_memkind_choose(request, &kind, &pages);
-    return status == MPOOL_OK ? mpool_memkind_source(kind, mpool_backing_of(request, pages), source)
-                              : status;
+    return status == MPOOL_OK ? mpool_memkind_source(request, kind, pages, source) : status;
 }
 
 static mpool_status_t open_source(const mpool_request_t *request, mpool_source_t *source)
@@ -98,6 +97,7 @@ static const mpool_option_t hints[] = {
     {MPOOL_OPTION("usage", MPOOL_TYPE_CHOICE, USAGE_HELP), .choices = USAGE_CHOICES,
      .tier = "pmem"},
     MPOOL_SHAREABLE_HINT,
+    MPOOL_SHARE_HINT,
     MPOOL_HEAP_HINTS,
     {0},
 };

@@ -8,6 +8,7 @@
 #include "pages/pages.h"
 #include "pages/shared.h"
 #include "util/error.h"
+#include "util/launcher.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -133,5 +134,9 @@ mpool_status_t mpool_pmem_source(const char *directory, bool shareable, mpool_so
     source->map = shareable ? map_shareable : map;
     source->punch = can_punch(absolute) ? source->punch : NULL;
     source->close = free;
+    struct statvfs space;
+    if (statvfs(absolute, &space) == 0)
+        source->rank_capacity =
+            space.f_blocks * space.f_frsize / (uint64_t)mpool_launcher_local_ranks().count;
     return MPOOL_OK;
 }

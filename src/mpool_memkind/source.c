@@ -5,6 +5,7 @@
  */
 #include "mpool_memkind/source.h"
 
+#include "pages/fair_share.h"
 #include "pages/machine.h"
 #include "pages/place.h"
 #include "util/error.h"
@@ -82,9 +83,9 @@ static const char *why_unavailable(const mpool_kind_t *kind)
 }
 
 /* The policy that the kind gives the calling CPU, read off one page. */
-static mpool_status_t probe(memkind_t kind, mpool_policy_t *policy)
+static mpool_status_t probe(memkind_t kind, bool hugetlb, mpool_policy_t *policy)
 {
-    size_t size = mpool_os_page_size();
+    size_t size = mpool_pages_size(hugetlb ? MPOOL_PAGES_2M : MPOOL_PAGES_ANY);
     void *page = api.memkind_default_mmap(kind, NULL, size);
     if (page == MAP_FAILED)
         return errno == ENOMEM ? mpool_pages_fail_map(size, MPOOL_PAGES_ANY)
@@ -118,7 +119,7 @@ mpool_status_t mpool_memkind_check(const mpool_kind_t *kind, mpool_pages_t pages
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "kind %s is unavailable: %s", kind->name,
                           why_unavailable(kind));
     mpool_policy_t policy;
-    return kind->hugetlb ? MPOOL_OK : probe(handle, &policy);
+    return kind->hugetlb ? MPOOL_OK : probe(handle, false, &policy);
 }
 
 static unsigned current_domain(const kind_source_t *source)
@@ -176,15 +177,21 @@ static mpool_status_t map(void *arg, mpool_segment_t *segment)
     return mpool_pages_place(segment, backing, &policy);
 }
 
+static mpool_status_t find_policy(const kind_source_t *source, mpool_policy_t *policy)
+{
+    mpool_status_t status = probe(source->kind, source->row->hugetlb, policy);
+    if (status == MPOOL_OK)
+        complete_policy(source->row, policy);
+    return status;
+}
+
 static mpool_status_t place(void *arg, mpool_segment_t *range, unsigned flags)
 {
     const kind_source_t *source = arg;
     mpool_policy_t policy = {0};
-    mpool_status_t status = probe(source->kind, &policy);
-    if (status != MPOOL_OK)
-        return status;
-    complete_policy(source->row, &policy);
-    return mpool_pages_move(range, source->backing.pages, &policy, flags);
+    mpool_status_t status = find_policy(source, &policy);
+    return status == MPOOL_OK ? mpool_pages_move(range, source->backing.pages, &policy, flags)
+                              : status;
 }
 
 static void close_source(void *arg)
@@ -199,7 +206,7 @@ static mpool_status_t set_up(const mpool_kind_t *kind, kind_source_t *source)
     mpool_policy_t policy = {0};
     mpool_status_t status = find_kind(kind, &source->kind);
     if (status == MPOOL_OK && !kind->hugetlb)
-        status = probe(source->kind, &policy);
+        status = probe(source->kind, false, &policy);
     if (status == MPOOL_OK && kind->local)
         status = mpool_numa_cpu_domains(&source->cpu_domains, &source->cpu_count);
     /* Another CPU's nodes may be scarce where this one's are not. */
@@ -210,14 +217,14 @@ static mpool_status_t set_up(const mpool_kind_t *kind, kind_source_t *source)
     return status;
 }
 
-mpool_status_t mpool_memkind_source(const mpool_kind_t *kind, mpool_backing_t backing,
-                                    mpool_source_t *source)
+mpool_status_t mpool_memkind_source(const mpool_request_t *request, const mpool_kind_t *kind,
+                                    mpool_pages_t pages, mpool_source_t *source)
 {
     kind_source_t *made = mpool_metadata_alloc(sizeof *made);
     if (!made)
         return MPOOL_FAIL_METADATA();
     made->row = kind;
-    made->backing = backing;
+    made->backing = mpool_backing_of(request, pages);
     mpool_status_t status = set_up(kind, made);
     if (status != MPOOL_OK) {
         close_source(made);
@@ -226,9 +233,13 @@ mpool_status_t mpool_memkind_source(const mpool_kind_t *kind, mpool_backing_t ba
     *source = mpool_pages_source(made->backing);
     source->arg = made;
     source->map = map;
-    source->place = mpool_pages_are_reserved(backing.pages) ? NULL : place;
+    source->place = mpool_pages_are_reserved(pages) ? NULL : place;
     source->close = close_source;
     source->cpu_domains = made->cpu_domains;
     source->cpu_count = made->cpu_count;
+    mpool_policy_t policy = {0};
+    if (mpool_request_hint(request, "share"))
+        find_policy(made, &policy);
+    mpool_fair_share_set(request, pages, &policy, source);
     return MPOOL_OK;
 }

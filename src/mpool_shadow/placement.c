@@ -8,7 +8,6 @@
 #include "util/ucx_loader.h"
 
 #include <mpool/info.h>
-#include <sched.h>
 #include <stdio.h>
 
 #define HINTS_MAX 4200
@@ -51,10 +50,9 @@ mpool_status_t mpool_shadow_check_placement(const mpool_request_t *request)
 
 static mpool_segment_t range_for(const mpool_source_t *source, void *base, size_t size)
 {
-    size_t cpu = (size_t)sched_getcpu();
     return (mpool_segment_t){.struct_size = sizeof(mpool_segment_t),
                              .size = mpool_round_up(size, mpool_os_page_size()),
-                             .domain = cpu < source->cpu_count ? source->cpu_domains[cpu] : 0,
+                             .domain = mpool_source_domain(source),
                              .base = base};
 }
 

@@ -1,4 +1,5 @@
 /* Anonymous memory from the kernel, and pools over a caller's range. */
+#include "pages/fair_share.h"
 #include "pages/place.h"
 #include "pages/shared.h"
 #include "util/error.h"
@@ -20,8 +21,9 @@ static mpool_status_t query(const mpool_request_t *request)
     bool has_range = mpool_request_options(request)->base;
     if (has_range && mpool_request_hint(request, "page_size"))
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "can't choose the page size of a caller's range");
-    if (has_range && mpool_request_number(request, "shareable", false))
-        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "can't make a caller's range shareable");
+    if (has_range &&
+        (mpool_request_number(request, "shareable", false) || mpool_request_hint(request, "share")))
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "can't share a caller's range");
     mpool_pages_t pages = mpool_pages_of(request);
     mpool_status_t status = mpool_pages_check(pages, NULL);
     return status == MPOOL_OK && !has_range ? mpool_pages_check_hints(request, pages) : status;
@@ -38,6 +40,7 @@ static mpool_status_t open_source(const mpool_request_t *request, mpool_source_t
     source->map = map;
     source->place = mpool_pages_are_reserved(backing->pages) ? NULL : place;
     source->close = mpool_metadata_free;
+    mpool_fair_share_set(request, backing->pages, &(mpool_policy_t){0}, source);
     return MPOOL_OK;
 }
 
@@ -45,6 +48,7 @@ static const mpool_option_t hints[] = {
     {MPOOL_OPTION("type", MPOOL_TYPE_CHOICE, "The type of memory"), .choices = "dram"},
     MPOOL_PAGE_SIZE_HINT,
     MPOOL_SHAREABLE_HINT,
+    MPOOL_SHARE_HINT,
     MPOOL_HEAP_HINTS,
     {0},
 };

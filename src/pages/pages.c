@@ -14,6 +14,14 @@
 #define THP_FOLDER "/sys/kernel/mm/transparent_hugepage"
 #define RESERVE_FOLDER "%s/hugepages/hugepages-%zukB"
 
+const mpool_option_t mpool_pages_params[] = {
+    {MPOOL_OPTION("inherit", MPOOL_TYPE_BOOL,
+                  "A forked child gets scarce memory too; a page that is then copied may spill to "
+                  "other nodes"),
+     .default_value = "no"},
+    {0},
+};
+
 size_t mpool_pages_size(mpool_pages_t pages)
 {
     switch (pages) {
@@ -210,6 +218,8 @@ mpool_source_t mpool_pages_source(mpool_backing_t backing)
         source.capabilities |= MPOOL_CAN_FORK;
         source.discard = discard;
         source.remap = backing.pages == MPOOL_PAGES_THP ? remap_in_place : remap;
+    } else if (backing.inherited && !reserved) {
+        source.capabilities |= MPOOL_CAN_FORK;
     }
     return source;
 }

@@ -3,8 +3,10 @@
 #define MPOOL_PAGES_PAGES_H
 
 #include "pages/numa.h"
+#include "util/param.h"
 
 #include <mpool/heap.h>
+#include <sched.h>
 
 /* In the order of the hint's choices. */
 typedef enum {
@@ -46,13 +48,24 @@ typedef enum {
 /* How a source's segments are backed, on whichever nodes. */
 typedef struct {
     mpool_pages_t pages;
-    bool scarce;    /* populated at once, and not inherited */
+    bool scarce;    /* populated at once */
+    bool inherited; /* by a forked child, even if it is scarce */
     bool shareable; /* a nameless file for each */
 } mpool_backing_t;
 
 static inline mpool_backing_t mpool_backing_of(const mpool_request_t *request, mpool_pages_t pages)
 {
-    return (mpool_backing_t){pages, .shareable = mpool_request_number(request, "shareable", false)};
+    return (mpool_backing_t){pages, .shareable = mpool_request_number(request, "shareable", false),
+                             .inherited = mpool_param("mpool_base_inherit").number};
+}
+
+extern const mpool_option_t mpool_pages_params[];
+
+/* That of the CPU which this thread is on. */
+static inline unsigned mpool_source_domain(const mpool_source_t *source)
+{
+    size_t cpu = (size_t)sched_getcpu();
+    return cpu < source->cpu_count ? source->cpu_domains[cpu] : 0;
 }
 
 static inline mpool_pages_t mpool_pages_of(const mpool_request_t *request)

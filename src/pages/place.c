@@ -49,9 +49,15 @@ static mpool_status_t place(mpool_segment_t *segment, mpool_backing_t backing,
         return MPOOL_OK;
 
     /* Copy-on-write after fork would need pages that the node or the reserve may not have. */
-    madvise(segment->base, segment->size, MADV_DONTFORK);
+    bool inherited = backing.inherited && !reserved;
+    if (!inherited)
+        madvise(segment->base, segment->size, MADV_DONTFORK);
     mpool_status_t status = reserved ? populate_reserved_pages(segment, backing.pages, policy)
                                      : populate_small_pages(segment, policy);
+    mpool_policy_t lenient = mpool_policy_lenient(policy);
+    if (status == MPOOL_OK && inherited &&
+        (error = mpool_bind(segment->base, segment->size, &lenient, 0)))
+        return mpool_fail_bind(policy, error);
     if (status == MPOOL_OK && mpool_policy_may_spill(policy))
         segment->fallback =
             mpool_census(segment, &policy->nodes,

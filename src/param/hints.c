@@ -62,7 +62,18 @@ static char *item_end(char *item)
     return at;
 }
 
-static mpool_status_t add_item(mpool_hints_t *hints, char *item)
+/* Drops the items of this key that lie in the first `replaceable` bytes of the text. */
+static void drop_replaced(mpool_hints_t *hints, const char *key, size_t replaceable)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < hints->count; i++) {
+        if (strcmp(hints->items[i].key, key) != 0 || hints->items[i].offset >= replaceable)
+            hints->items[kept++] = hints->items[i];
+    }
+    hints->count = kept;
+}
+
+static mpool_status_t add_item(mpool_hints_t *hints, char *item, size_t replaceable)
 {
     char *value = item;
     char *key = mpool_text_lower(mpool_text_trim(strsep(&value, "=")));
@@ -83,10 +94,11 @@ static mpool_status_t add_item(mpool_hints_t *hints, char *item)
     if (hints->count == MPOOL_MOST_HINTS)
         return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "there are more hints than the limit of %d",
                           MPOOL_MOST_HINTS);
-    mpool_hint_t hint = {.key = key, .text = value};
+    mpool_hint_t hint = {.key = key, .text = value, .offset = (size_t)(item - hints->storage)};
     if (strcmp(key, "mpool") == 0)
         mpool_text_lower(value);
     respell(&hint);
+    drop_replaced(hints, hint.key, replaceable);
     size_t at = hints->count++;
     for (; at > 0 && strcmp(hints->items[at - 1].key, hint.key) > 0; at--)
         hints->items[at] = hints->items[at - 1];
@@ -106,12 +118,16 @@ mpool_status_t mpool_hints_parse(const char *text, mpool_hints_t *hints)
     if (!rest)
         return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "the hints open a quote and never close it");
     mpool_status_t status = MPOOL_OK;
-    while (*rest && status == MPOOL_OK) {
+    for (size_t replaceable = 0; *rest && status == MPOOL_OK;) {
+        if (*skip_blanks(rest) == '+') {
+            rest = skip_blanks(rest) + 1;
+            replaceable = (size_t)(rest - hints->storage);
+        }
         char *item = rest;
         char *end = item_end(item);
         rest = end + (*end != '\0');
         *end = '\0';
-        status = add_item(hints, item);
+        status = add_item(hints, item, replaceable);
     }
     return status;
 }

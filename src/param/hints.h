@@ -10,6 +10,7 @@ typedef struct {
     const char *key;  /* lower case */
     const char *text; /* as typed, without blanks and quotes around it */
     mpool_option_value_t value;
+    size_t offset; /* in the text */
 } mpool_hint_t;
 
 /* Sorted by key. A key that was typed twice is here twice. */
@@ -19,6 +20,7 @@ typedef struct {
     char storage[MPOOL_VALUE_MAX + 1];
 } mpool_hints_t;
 
+/* After a plus sign, as in "size=1G,+size=2G", hints replace the earlier ones of their keys. */
 mpool_status_t mpool_hints_parse(const char *text, mpool_hints_t *hints);
 
 /* The tables that declare hints: returns the one at `index`, or NULL after the last. */

@@ -174,8 +174,7 @@ void mpool_option_describe(const mpool_option_t *option, char allowed[MPOOL_ALLO
         [MPOOL_TYPE_INT] = "a whole number",
         [MPOOL_TYPE_SIZE] = "a size such as 4096, 64K or 1.5G",
         [MPOOL_TYPE_LIST] = "numbers below 1024 and ranges, such as 0,2-3",
-        [MPOOL_TYPE_SHARE] =
-            "a size such as 1.5G or, of a device's free memory, a share such as 50%",
+        [MPOOL_TYPE_SHARE] = "a size such as 1.5G, or a share such as 50%",
     };
     snprintf(allowed, MPOOL_ALLOWED_MAX, "%s", kinds[option->type]);
     const char *choices = option->type == MPOOL_TYPE_CHOICE ? option->choices : NULL;

@@ -7,6 +7,7 @@
 #include "util/text.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MOST_WARNINGS 32
@@ -143,12 +144,29 @@ static mpool_nearest_t nearest_name(const mpool_params_t *params, const char *ty
     return nearest;
 }
 
+/* Open MPI has a framework called mpool too, so its variables can't be taken for ours. */
+static void warn_of_open_mpis(const mpool_param_info_t *param, void *unused)
+{
+    (void)unused;
+    char variable[100];
+    snprintf(variable, sizeof variable, "OMPI_MCA_%s", param->name);
+    const char *value = secure_getenv(variable);
+    bool is_theirs =
+        strcmp(param->name, "mpool") == 0 || strcmp(param->name, "mpool_base_verbose") == 0;
+    if (value && !is_theirs && strcmp(value, param->value) != 0)
+        mpool_log(MPOOL_LOG_WARNING,
+                  "%s was given to Open MPI, which doesn't pass it on; put --mca after mpool_run, "
+                  "or set MPOOL_MCA_%s",
+                  param->name, param->name);
+}
+
 void mpool_params_warn_of_unknown(const mpool_params_t *params)
 {
+    mpool_params_each(params, warn_of_open_mpis, NULL);
     const char *warned[MOST_WARNINGS];
     size_t count = 0;
     for (const mpool_setting_t *at = params->settings; at; at = at->next) {
-        bool known = mpool_params_find(params, at->name) != NULL;
+        bool known = mpool_params_find(params, at->name) || strcmp(at->name, MPOOL_FILE_NOTE) == 0;
         for (size_t i = 0; i < count && !known; i++)
             known = strcmp(warned[i], at->name) == 0;
         if (known)

@@ -111,7 +111,9 @@ static mpool_status_t append_file(mpool_setting_t **list, const char *folder, co
     if (snprintf(path, sizeof path, "%s%s", folder, name) >= (int)sizeof path)
         return MPOOL_FAIL(MPOOL_ERR_BAD_PARAM, "the path of parameter file %.200s is too long",
                           name);
-    return mpool_param_file_read(path, must_exist, end_of(list));
+    mpool_status_t status = mpool_settings_push(end_of(list), MPOOL_FILE_NOTE, path,
+                                                access(path, F_OK) == 0 ? "read" : "absent");
+    return status == MPOOL_OK ? mpool_param_file_read(path, must_exist, end_of(list)) : status;
 }
 
 static mpool_status_t append_default_files(mpool_setting_t **list)
@@ -155,6 +157,24 @@ static mpool_status_t append_program_settings(mpool_setting_t **list)
     return status;
 }
 
+/* Default hints that start with a plus sign add to those of the next weaker source. */
+static mpool_status_t join_default_hints(mpool_setting_t **list)
+{
+    static const char name[] = "mpool_base_default_hints";
+    const mpool_setting_t *strongest = mpool_settings_find(*list, name);
+    mpool_status_t status = MPOOL_OK;
+    const mpool_setting_t *joined = strongest;
+    for (const mpool_setting_t *weaker = strongest;
+         status == MPOOL_OK && joined && *joined->value == '+' &&
+         (weaker = mpool_settings_find(weaker->next, name));
+         joined = *list) {
+        char value[MPOOL_VALUE_MAX + 2];
+        snprintf(value, sizeof value, "%s,%s", weaker->value, joined->value);
+        status = mpool_settings_push(list, name, value, strongest->source);
+    }
+    return status;
+}
+
 mpool_status_t mpool_settings_gather(mpool_setting_t **list)
 {
     mpool_setting_t *all = NULL;
@@ -166,6 +186,8 @@ mpool_status_t mpool_settings_gather(mpool_setting_t **list)
         status = push_environment(end_of(&all));
     if (status == MPOOL_OK)
         status = append_files(&all);
+    if (status == MPOOL_OK)
+        status = join_default_hints(&all);
     if (status != MPOOL_OK) {
         mpool_settings_free(all);
         return status;

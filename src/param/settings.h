@@ -11,6 +11,10 @@ typedef struct mpool_setting {
     const char *name, *value, *source;
 } mpool_setting_t;
 
+/* The name of a setting that only notes a file: its value is the path, and its source the outcome.
+ */
+#define MPOOL_FILE_NOTE "= file"
+
 /* Defined in a file of its own, so that a test can link another. */
 extern const char mpool_sysconfdir[];
 

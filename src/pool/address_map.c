@@ -72,6 +72,12 @@ mpool_t *mpool_find(const void *ptr)
     return mpool_address_map_find(ptr, NULL, &owner) ? owner.pool : NULL;
 }
 
+int mpool_holds(const mpool_t *pool, const void *ptr)
+{
+    mpool_owner_t owner;
+    return pool && mpool_address_map_find(ptr, pool, &owner) && !owner.placed;
+}
+
 static bool stock_up(void)
 {
     if (!spare_claims)
@@ -222,17 +228,22 @@ void mpool_address_map_each(void (*visit)(const mpool_owner_t *owner))
     }
 }
 
+static bool is_listed(const claim_t *claim, const mpool_t *pool)
+{
+    return pool ? claim->pool == pool : !claim->outer;
+}
+
 mpool_status_t mpool_address_map_list(const mpool_t *pool, mpool_owner_t **owners, size_t *count)
 {
     size_t found = 0;
     mpool_lock(MPOOL_LOCK_ADDRESS_MAP);
     MPOOL_LIST_EACH (at, &claims)
-        found += MPOOL_CONTAINER_OF(at, claim_t, link)->pool == pool;
+        found += is_listed(MPOOL_CONTAINER_OF(at, claim_t, link), pool);
     mpool_owner_t *list = mpool_metadata_alloc((found + 1) * sizeof *list);
     mpool_owner_t *next = list;
     MPOOL_LIST_EACH (at, &claims) {
         claim_t *claim = MPOOL_CONTAINER_OF(at, claim_t, link);
-        if (list && claim->pool == pool)
+        if (list && is_listed(claim, pool))
             *next++ = owner_of(claim);
     }
     mpool_unlock(MPOOL_LOCK_ADDRESS_MAP);

@@ -41,7 +41,7 @@ bool mpool_address_map_find(const void *address, const mpool_t *pool, mpool_owne
 /* For a forked child, which has one thread. `visit` must not claim or unclaim. */
 void mpool_address_map_each(void (*visit)(const mpool_owner_t *owner));
 
-/* A copy of the pool's claims, in metadata. */
+/* A copy of the pool's claims, or for NULL of all the outermost ones, in metadata. */
 mpool_status_t mpool_address_map_list(const mpool_t *pool, mpool_owner_t **owners, size_t *count);
 
 #endif

@@ -1,7 +1,7 @@
 #include "util/log.h"
 
 #include "util/error.h"
-#include "util/os.h"
+#include "util/launcher.h"
 #include "util/wait.h"
 
 #include <errno.h>
@@ -23,7 +23,7 @@ void mpool_log(mpool_log_level_t level, const char *format, ...)
         return;
     MPOOL_DEFER_CANCELLATION;
     char line[MPOOL_ERROR_MAX + 256];
-    long rank = mpool_os_launcher_rank();
+    long rank = mpool_launcher_rank();
     int used =
         snprintf(line, sizeof line, "mpool[%s %ld]: %s", rank >= 0 ? "rank" : "pid",
                  rank >= 0 ? rank : (long)getpid(), level == MPOOL_LOG_WARNING ? "warning: " : "");

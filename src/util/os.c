@@ -19,20 +19,6 @@ size_t mpool_os_page_size(void)
     return (size_t)sysconf(_SC_PAGESIZE);
 }
 
-long mpool_os_launcher_rank(void)
-{
-    static const char *const variables[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK",
-                                            "SLURM_PROCID"};
-    for (size_t i = 0; i < MPOOL_COUNT_OF(variables); i++) {
-        const char *text = secure_getenv(variables[i]);
-        char *end = NULL;
-        long rank = text ? strtol(text, &end, 10) : -1;
-        if (rank >= 0 && rank <= INT32_MAX && end != text && !*end)
-            return rank;
-    }
-    return -1;
-}
-
 uint64_t mpool_os_milliseconds(void)
 {
     struct timespec now;
@@ -149,40 +135,57 @@ uint64_t mpool_os_read_number(const char *label, const char *path_format, ...)
     return at ? strtoull(at + strlen(label), NULL, 10) : 0;
 }
 
-static void add_mapping(const char *line, mpool_mappings_t *found)
+/* It reads without stdio, which would call malloc. */
+bool mpool_os_each_line(const char *path, char end, bool (*visit)(const char *line, void *arg),
+                        void *arg)
 {
+    MPOOL_DEFER_CANCELLATION;
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return false;
+    char chunk[2048];
+    char line[MPOOL_LINE_START + 1];
+    size_t used = 0;
+    bool goes_on = true;
+    for (ssize_t got; goes_on && (got = read(file, chunk, sizeof chunk)) > 0;) {
+        for (ssize_t i = 0; i < got && goes_on; i++) {
+            if (chunk[i] == end) {
+                line[used] = '\0';
+                goes_on = visit(line, arg);
+                used = 0;
+            } else if (used < MPOOL_LINE_START) {
+                line[used++] = chunk[i];
+            }
+        }
+    }
+    close(file);
+    return true;
+}
+
+typedef struct {
+    mpool_mappings_t found;
+    uintptr_t end;
+} mapping_search_t;
+
+static bool add_mapping(const char *line, void *arg)
+{
+    mapping_search_t *search = arg;
+    mpool_mappings_t *found = &search->found;
     char *at = NULL;
     uintptr_t start = strtoul(line, &at, 16);
     uintptr_t end = strtoul(at + 1, &at, 16);
     if (start <= found->end && found->end < end)
         *found = (mpool_mappings_t){mpool_min(found->start, start), end,
                                     found->private && at[strlen(" rwx")] == 'p'};
+    return found->end < search->end;
 }
 
-/* It reads without stdio, which would call malloc. Only the start of each line matters. */
 bool mpool_os_find_mappings(const void *base, size_t size, mpool_mappings_t *mappings)
 {
-    MPOOL_DEFER_CANCELLATION;
-    int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
-    if (maps < 0)
-        return false;
-    *mappings = (mpool_mappings_t){.start = UINTPTR_MAX, .end = (uintptr_t)base, .private = true};
-    uintptr_t end = (uintptr_t)base + size;
-    char chunk[1024];
-    char line[48] = "";
-    size_t used = 0;
-    for (ssize_t got; mappings->end < end && (got = read(maps, chunk, sizeof chunk)) > 0;) {
-        for (ssize_t i = 0; i < got && mappings->end < end; i++) {
-            if (used < sizeof line - 1)
-                line[used++] = chunk[i];
-            if (chunk[i] == '\n') {
-                add_mapping(line, mappings);
-                used = 0;
-            }
-        }
-    }
-    close(maps);
-    return mappings->end >= end;
+    mapping_search_t search = {{UINTPTR_MAX, (uintptr_t)base, true}, (uintptr_t)base + size};
+    mpool_os_each_line("/proc/self/maps", '\n', add_mapping, &search);
+    *mappings = search.found;
+    return mappings->end >= search.end;
 }
 
 static long membarrier(int command)

@@ -6,9 +6,6 @@
 
 size_t mpool_os_page_size(void);
 
-/* This process's rank in its job, by the launcher's variables, or -1. */
-long mpool_os_launcher_rank(void);
-
 /* Neither goes back. The first is coarse and cheap. */
 uint64_t mpool_os_milliseconds(void);
 uint64_t mpool_os_nanoseconds(void);
@@ -38,6 +35,12 @@ bool mpool_os_read_text(const char *path, char *text, size_t capacity);
 /* The number that such a file starts with, or that follows `label` in its first KiB; 0 if there is
  * none. */
 uint64_t mpool_os_read_number(const char *label, const char *path_format, ...) MPOOL_PRINTF(2);
+
+/* Passes the start of each line, which `end` ends, until `visit` returns false. False if
+ * unreadable. */
+#define MPOOL_LINE_START 160
+bool mpool_os_each_line(const char *path, char end, bool (*visit)(const char *line, void *arg),
+                        void *arg);
 
 typedef struct {
     uintptr_t start, end;

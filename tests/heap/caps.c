@@ -2,6 +2,7 @@
 #include "../support/ledger.h"
 #include "common.h"
 
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 static void *blocks[4096];
@@ -97,4 +98,29 @@ TEST(no_pointer_but_a_live_blocks_start_is_freed)
         }
     }
     EQUAL(stats_of(pool).live_blocks, 0);
+}
+
+static const char *const launchers[][3] = {
+    {"OMPI_COMM_WORLD_LOCAL_RANK=3", "OMPI_COMM_WORLD_LOCAL_SIZE=4"},
+    {"MPI_LOCALRANKID=0", "MPI_LOCALNRANKS=4", "SLURM_LOCALID=0"},
+    {"SLURM_LOCALID=1", "SLURM_STEP_TASKS_PER_NODE=7(x2),4(x3),1", "SLURM_NODEID=4"}};
+
+static const char *launcher_label(int index)
+{
+    return launchers[index][1];
+}
+
+TEST_EACH(a_share_is_split_between_the_hosts_ranks, COUNT_OF(launchers), launcher_label)
+{
+    for (int i = 0; i < 3 && launchers[_i][i]; i++)
+        putenv((char *)launchers[_i][i]);
+    struct sysinfo host;
+    sysinfo(&host);
+    size_t part = host.totalram / 100 * host.mem_unit;
+    mpool_t *pool = new_pool("share=4%");
+    GIVES_NULL(mpool_alloc(pool, part + part / 10, 0, 0), MPOOL_ERR_NO_MEMORY, "share=");
+    must_alloc(pool, part - part / 10);
+    GIVES_NULL(mpool_alloc(new_pool("share=4%,size=1M"), 2 * MIB, 0, 0), MPOOL_ERR_NO_MEMORY,
+               "1 MiB");
+    FAILS(mpool_create("share=1G", NULL, &pool), MPOOL_ERR_BAD_HINT, "percentage");
 }

@@ -62,6 +62,24 @@ run_passes_parameters_arguments_and_status_on() {
     says "system pool '': 1 allocations"
 }
 
+hints_with_a_plus_add_to_the_sites() {
+    echo 'mpool_base_default_hints = size=1G,idle_keep=1M' >site
+    export MPOOL_MCA_mpool_base_param_files=site
+    exits 0 mpool_info --hints +page_size=4K
+    says '^  site$'
+    says 'mpool-mca-params-override.conf \(absent\)$'
+    [ -z "$SANITIZE" ] || skip "a sanitized bridge can't be preloaded into the shell"
+    exits 0 mpool_run --report --hints +size=2G --hints +page_size=4K "$top_builddir/examples/hello"
+    says "pool 'idle_keep=1048576,page_size=4K,size=2147483648'"
+    exits 0 mpool_run --report --hints size=2G "$top_builddir/examples/hello"
+    says "pool 'size=2147483648'"
+}
+
+a_parameter_given_to_open_mpi_is_warned_of() {
+    OMPI_MCA_mpool_base_default_hints=type=hbw OMPI_MCA_mpool=hugepage exits 0 mpool_info
+    [ "$(grep -c 'warning: .*was given to Open MPI.*after mpool_run' out)" = 1 ]
+}
+
 run_refuses_what_can_not_start() {
     exits 2 mpool_run
     exits 2 mpool_run --mca mpool
@@ -122,6 +140,7 @@ for test in the_stub_driver_is_named the_cuda_example_runs the_containers_exampl
     the_reference_page_is_current info_shows_the_winner_and_the_reasons info_refuses_bad_input \
     info_shows_values_and_sources users_text_stays_text_in_json \
     run_passes_parameters_arguments_and_status_on run_refuses_what_can_not_start \
+    hints_with_a_plus_add_to_the_sites a_parameter_given_to_open_mpi_is_warned_of \
     only_the_headers_names_are_exported; do
     check "$test" "$test"
 done

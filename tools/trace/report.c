@@ -7,6 +7,10 @@
 
 #define BAR_WIDTH 30
 
+static struct {
+    uint64_t traces, allocations, failures, peak_in_use, peak_reserved, largest_size;
+} totals;
+
 bool trace_has_pool(const reader_t *reader, uint64_t pool)
 {
     return pool <= reader->pools ||
@@ -63,6 +67,27 @@ static void print_pool(const pool_history_t *pool, uint64_t size, FILE *out)
         print_histogram(pool->bins, out);
 }
 
+static void add_to_totals(const pool_history_t *pool, uint64_t size)
+{
+    totals.allocations += pool->allocations;
+    totals.failures += pool->failures;
+    totals.peak_in_use += pool->peak_in_use;
+    totals.peak_reserved += pool->peak_reserved;
+    totals.largest_size = size > totals.largest_size ? size : totals.largest_size;
+}
+
+void trace_report_totals(FILE *out)
+{
+    if (totals.traces < 2)
+        return;
+    fprintf(out,
+            "\nAll %" PRIu64 " traces\n  calls     %" PRIu64 " allocations, %" PRIu64
+            " failures\n  peaks     %s in use and %s reserved, added up\n",
+            totals.traces, totals.allocations, totals.failures, cli_size(totals.peak_in_use).text,
+            cli_size(totals.peak_reserved).text);
+    print_advice(&(pool_history_t){.failures = totals.failures}, totals.largest_size, out);
+}
+
 int trace_report(reader_t *reader, uint64_t pool, FILE *out)
 {
     history_t history = {0};
@@ -82,7 +107,9 @@ int trace_report(reader_t *reader, uint64_t pool, FILE *out)
         fprintf(out, "\nPool %zu: %s '%s'\n", i + 1, history.pools[i].component,
                 history.pools[i].hints);
         print_pool(&history.pools[i], sizes[i], out);
+        add_to_totals(&history.pools[i], sizes[i]);
     }
+    totals.traces++;
     if (!history.pool_count)
         fputs("\nThe program made no pool.\n", out);
     free(sizes);

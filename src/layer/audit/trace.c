@@ -1,6 +1,7 @@
 #include "layer/audit/trace.h"
 
 #include "layer/audit/trace_file.h"
+#include "util/launcher.h"
 #include "util/os.h"
 #include "util/wait.h"
 
@@ -133,7 +134,7 @@ mpool_status_t mpool_trace_open(const char *path)
         last_time = mpool_os_nanoseconds();
         pools_before = pools_made;
         cursor_t at = put(file.next + 1, (uint64_t)getpid());
-        at = put(at, (uint64_t)(mpool_os_launcher_rank() + 1));
+        at = put(at, (uint64_t)(mpool_launcher_rank() + 1));
         seal(PROCESS, put_text(at, program_invocation_short_name));
     }
     mpool_unlock(MPOOL_LOCK_TRACE);

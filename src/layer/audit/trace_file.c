@@ -1,6 +1,7 @@
 #include "layer/audit/trace_file.h"
 
 #include "util/error.h"
+#include "util/launcher.h"
 #include "util/log.h"
 #include "util/os.h"
 #include "util/wait.h"
@@ -139,7 +140,7 @@ mpool_status_t mpool_trace_file_open(mpool_trace_file_t *file, const char *path,
     char *name = mpool_metadata_alloc(capacity);
     if (!name)
         return MPOOL_FAIL_METADATA();
-    long rank = mpool_os_launcher_rank();
+    long rank = mpool_launcher_rank();
     int used = snprintf(name, capacity, rank < 0 ? "%s" : "%s.%ld", path, rank);
     uint64_t length = 0;
     mpool_status_t status = take(name, &file->descriptor, &length);

@@ -1,0 +1,38 @@
+/* What the malloc bridge's calls need to know. */
+#ifndef MPOOL_BRIDGE_MALLOC_BRIDGE_H
+#define MPOOL_BRIDGE_MALLOC_BRIDGE_H
+
+#include <mpool/mpool.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#define HIDDEN __attribute__((visibility("hidden")))
+
+/* The allocator that would have served without the bridge. */
+typedef struct {
+    void *(*malloc)(size_t size);
+    void *(*calloc)(size_t count, size_t size);
+    void *(*realloc)(void *block, size_t size);
+    void (*free)(void *block);
+    int (*posix_memalign)(void **block, size_t align, size_t size);
+    void *(*aligned_alloc)(size_t align, size_t size);
+    void *(*memalign)(size_t align, size_t size);
+    size_t (*malloc_usable_size)(void *block);
+} mpool_next_allocator_t;
+
+/* Its functions can be called at any time: the first call finds the real ones. */
+extern HIDDEN mpool_next_allocator_t mpool_next;
+
+/* The sizes that go to the pool. Until it has started they are the default ones, which start it. */
+extern HIDDEN atomic_size_t mpool_malloc_least, mpool_malloc_most;
+
+/* NULL until it has started. */
+extern HIDDEN _Atomic(mpool_t *) mpool_malloc_pool;
+
+/* Starts mpool, unless that is under way. It ends the process if the parameters can't be met. */
+void mpool_malloc_start(void);
+
+/* Places the large static data of the program and of the libraries that are loaded. */
+mpool_status_t mpool_static_place(mpool_t *pool);
+
+#endif
