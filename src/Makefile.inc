@@ -63,11 +63,6 @@ libmpool_la_SOURCES += src/base/block.c src/base/block.h src/base/calls.c src/ba
     src/base/selection.h src/base/stack.c src/base/stack.h src/base/place.c \
     src/base/footprint.c src/base/footprint.h src/base/summary.c src/base/summary.h \
     src/base/summary_output.c
-libmpool_la_SOURCES += src/monitor/module.c src/monitor/monitor.c src/monitor/monitor.h \
-    src/monitor/userfaultfd.c
-libmpool_la_SOURCES += src/rcache/cache.c src/rcache/cache.h src/rcache/contents.c \
-    src/rcache/hit.c src/rcache/miss.c src/rcache/notices.c src/rcache/order.c src/rcache/order.h \
-    src/rcache/region.c src/rcache/region.h src/rcache/registrar.c src/rcache/registrar.h
 libmpool_la_SOURCES += src/reach/attachment.c src/reach/share.c
 libmpool_la_SOURCES += src/symheap/collectives.c src/symheap/keys.h src/symheap/peers.c \
     src/symheap/symheap_internal.h src/symheap/team.c
@@ -78,7 +73,6 @@ libmpool_la_SOURCES += src/mpool_memkind/component.c src/mpool_memkind/kinds.c \
 libmpool_la_SOURCES += src/mpool_hwloc/component.c src/mpool_hwloc/plan.h
 libmpool_la_SOURCES += src/mpool_shadow/component.c src/mpool_shadow/segment.h \
     src/mpool_shadow/placement.c src/mpool_shadow/placement.h
-libmpool_la_SOURCES += src/mpool_gpu/component.c src/mpool_gpu/create.h src/mpool_gpu/sharing.c
 libmpool_la_SOURCES += src/mpool_fake/component.c
 libmpool_la_SOURCES += src/init/builtin.h src/init/init.c
 if SANITIZED
@@ -98,20 +92,14 @@ else
 libmpool_la_SOURCES += src/mpool_hwloc/absent.c
 endif
 if HAVE_UCX
-libmpool_la_SOURCES += src/util/ucp.c src/util/ucp.h src/monitor/ucm.c src/symheap/keys.c \
+libmpool_la_SOURCES += src/util/ucp.c src/util/ucp.h src/symheap/keys.c \
     src/mpool_shadow/segment.c
 else
-libmpool_la_SOURCES += src/monitor/ucm_absent.c src/symheap/keys_absent.c \
+libmpool_la_SOURCES += src/symheap/keys_absent.c \
     src/mpool_shadow/absent.c
 endif
-if HAVE_CUDA
-libmpool_la_SOURCES += src/mpool_gpu/create.c src/mpool_gpu/driver.c src/mpool_gpu/driver.h \
-    src/mpool_gpu/exports.c src/mpool_gpu/growing.c src/mpool_gpu/imports.c src/mpool_gpu/memory.c \
-    src/mpool_gpu/memory.h src/mpool_gpu/pending.c src/mpool_gpu/pending.h src/mpool_gpu/pool.c \
-    src/mpool_gpu/pool.h src/mpool_gpu/sharing.h src/mpool_gpu/streams.c
-else
-libmpool_la_SOURCES += src/mpool_gpu/absent.c
-endif
+include src/rcache/Makefile.inc
+include src/mpool_gpu/Makefile.inc
 
 # A sanitizer has a malloc of its own, and then mpool's metadata comes from that.
 if !SANITIZED

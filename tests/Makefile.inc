@@ -42,7 +42,7 @@ EXTRA_DIST += tests/support/run_plain.c
 tests_libsupport_la_LIBADD = $(CHECK_LIBS)
 
 UNIT_TESTS += tests/base/conformance tests/shadow/shadow tests/param/params tests/base/selection tests/pool/pools tests/heap/heap \
-    tests/pages/placement tests/mpool_memkind/pmem tests/rcache/rcache tests/reach/attachments tests/monitor/fake tests/heap/stress tests/pool/limits \
+    tests/pages/placement tests/mpool_memkind/pmem tests/reach/attachments tests/heap/stress tests/pool/limits \
     tests/pool/misuse tests/pool/reentry tests/base/first_and_last tests/faults/suite
 UNIT_TESTS += tests/heap/growth tests/heap/decay tests/heap/caps tests/heap/placed tests/reach/share
 EXTRA_DIST += tests/heap/common.h
@@ -60,35 +60,14 @@ tests_faults_suite_LDFLAGS = $(AM_LDFLAGS) -static -Wl,--wrap=malloc,--wrap=call
     -Wl,--wrap=pthread_atfork,--wrap=hwloc_topology_init,--wrap=hwloc_topology_load
 check_PROGRAMS += tests/vm/placement
 tests_param_params_LDFLAGS = $(AM_LDFLAGS) -static
-if HAVE_CUDA
-UNIT_TESTS += tests/mpool_gpu/suite
-tests_mpool_gpu_suite_SOURCES = tests/mpool_gpu/pools.c tests/mpool_gpu/streams.c tests/mpool_gpu/sharing.c tests/mpool_gpu/common.h
-tests_mpool_gpu_suite_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
-endif
 if HAVE_UCX
 UNIT_TESTS += tests/symheap/symheap
 tests_faults_suite_LDADD += examples/libucx_peers.la
 tests_symheap_symheap_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS)
 tests_symheap_symheap_LDADD = examples/libucx_peers.la $(LDADD)
 endif
-if HAVE_URING
-UNIT_TESTS += tests/rcache/uring
-tests_rcache_uring_LDADD = examples/liburing_registrar.la $(LDADD)
-endif
-if HAVE_VERBS
-check_PROGRAMS += tests/vm/rdma
-tests_vm_rdma_LDADD = examples/libverbs_registrar.la $(LDADD)
-endif
 else
 SHELL_TESTS += tests/support/without_check.sh
-endif
-
-if HAVE_CUDA
-check_LTLIBRARIES += tests/mpool_gpu/libcuda.la
-tests_mpool_gpu_libcuda_la_SOURCES = tests/mpool_gpu/double/context.c tests/mpool_gpu/double/memory.c \
-    tests/mpool_gpu/double/streams.c tests/mpool_gpu/double/double.h tests/mpool_gpu/double/internal.h
-tests_mpool_gpu_libcuda_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
-tests_mpool_gpu_libcuda_la_LDFLAGS = $(AM_LDFLAGS) -shared -rpath /nowhere -version-info 1:0:0
 endif
 
 if HAVE_MPI
@@ -123,3 +102,6 @@ tests_vm_symmetric_LDADD = $(SHMEM_LIBS)
 tests_bridge_shmem_shmem_CPPFLAGS = $(SHMEM_CPPFLAGS)
 tests_bridge_shmem_shmem_LDADD = $(SHMEM_LIBS)
 endif
+
+include tests/rcache/Makefile.inc
+include tests/mpool_gpu/Makefile.inc

@@ -210,14 +210,21 @@ static mpool_status_t reclaim_and_take(attempt_t *attempt)
     return status;
 }
 
+mpool_status_t mpool_heap_fail_at_limit(mpool_heap_t *heap, size_t size, size_t align)
+{
+    char advice[80];
+    snprintf(advice, sizeof advice,
+             "it may take %s, so raise the hint %s=", mpool_format_size(heap->limit).text,
+             heap->limit_hint);
+    return mpool_fail_full(&heap->module, heap->component, size, align, advice);
+}
+
 static mpool_status_t fail_attempt(const attempt_t *attempt)
 {
     mpool_heap_t *heap = attempt->arena->heap;
-    char advice[80];
-    snprintf(advice, sizeof advice, "it may take %s, so raise the hint size= or share=",
-             mpool_format_size(heap->limit).text);
-    return mpool_fail_full(&heap->module, heap->component, attempt->size, attempt->align,
-                           attempt->at_limit ? advice : mpool_last_error());
+    return attempt->at_limit ? mpool_heap_fail_at_limit(heap, attempt->size, attempt->align)
+                             : mpool_fail_full(&heap->module, heap->component, attempt->size,
+                                               attempt->align, mpool_last_error());
 }
 
 /* Tries only what is cheap: a tight cut, and a segment unless the source has just refused one. */

@@ -72,6 +72,7 @@ struct mpool_heap {
     const char *component;
     bool is_direct; /* no layer needs to see its cache hits */
     uint64_t limit, idle_keep, cache_budget;
+    const char *limit_hint; /* the one that set it */
     uint32_t *cpu_slots;
     mpool_heap_t *other_tier; /* whose pool's calls may never reach it, so this one ages it too */
     atomic_uint in_transit;   /* threads that hold some of its memory outside the lock */

@@ -269,6 +269,7 @@ static mpool_heap_t *new_heap(const mpool_request_t *request, const mpool_source
                                     .zero = source->zero ? heap_zero : NULL};
     heap->source = *source;
     heap->refused_size = SIZE_MAX;
+    heap->limit_hint = "size";
     heap->fresh_is_zero = source->flags & MPOOL_SOURCE_ZEROED;
     heap->period_end = mpool_os_milliseconds() + MPOOL_PERIOD_MS;
     heap->vacancy = (mpool_vacancy_t){.cpu_domains = source->cpu_domains,
@@ -296,14 +297,16 @@ static bool has_share(const mpool_heap_t *heap, const mpool_request_t *request)
     return heap->source.rank_capacity && mpool_request_hint(request, "share");
 }
 
-static mpool_status_t apply_share(const mpool_request_t *request, uint64_t rank_capacity,
+static mpool_status_t apply_share(mpool_heap_t *heap, const mpool_request_t *request,
                                   uint64_t *size)
 {
     uint64_t share = *size;
     if (mpool_request_number(request, "share", -1) >= 0)
         return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
                           "share= takes a percentage, such as 80%%; size= takes one rank's bytes");
-    mpool_status_t status = mpool_request_bytes(request, "share", rank_capacity, &share);
+    mpool_status_t status =
+        mpool_request_bytes(request, "share", heap->source.rank_capacity, &share);
+    heap->limit_hint = share < *size ? "share" : "size";
     *size = mpool_min(*size, share);
     return status;
 }
@@ -318,7 +321,7 @@ static mpool_status_t read_limits(mpool_heap_t *heap, const mpool_request_t *req
     heap->idle_keep = frugal ? 0 : (uint64_t)mpool_param("mpool_base_idle_keep").number;
     mpool_status_t status = mpool_request_bytes(request, "size", source->capacity, &size);
     if (status == MPOOL_OK && has_share(heap, request))
-        status = apply_share(request, source->rank_capacity, &size);
+        status = apply_share(heap, request, &size);
     if (status == MPOOL_OK)
         status = mpool_request_bytes(request, "idle_keep", source->capacity, &heap->idle_keep);
     if (status == MPOOL_OK)

@@ -4,10 +4,8 @@
 #include "heap/gaps.h"
 #include "heap/runs.h"
 #include "util/error.h"
-#include "util/number.h"
 
 #include <sched.h>
-#include <stdio.h>
 
 typedef struct {
     mpool_hash_link_t link;
@@ -41,12 +39,8 @@ static void uncommit(mpool_heap_t *heap, size_t size)
 
 static mpool_status_t move_within_limit(mpool_heap_t *heap, mpool_segment_t *range, unsigned flags)
 {
-    if (commit(heap, range->size)) {
-        char advice[80];
-        snprintf(advice, sizeof advice, "it may take %s, so raise the hint size= or share=",
-                 mpool_format_size(heap->limit).text);
-        return mpool_fail_full(&heap->module, heap->component, range->size, range->align, advice);
-    }
+    if (commit(heap, range->size))
+        return mpool_heap_fail_at_limit(heap, range->size, range->align);
     mpool_callout_t callout;
     mpool_callout_begin(&callout, NULL, 0);
     mpool_error_clear();

@@ -1,0 +1,11 @@
+if HAVE_CHECK
+UNIT_TESTS += tests/rcache/rcache tests/monitor/fake
+if HAVE_URING
+UNIT_TESTS += tests/rcache/uring
+tests_rcache_uring_LDADD = examples/liburing_registrar.la $(LDADD)
+endif
+if HAVE_VERBS
+check_PROGRAMS += tests/vm/rdma
+tests_vm_rdma_LDADD = examples/libverbs_registrar.la $(LDADD)
+endif
+endif
