@@ -86,6 +86,46 @@ static void count_calls(void)
     mpool_destroy(pool, MPOOL_DESTROY_FORCE);
 }
 
+static void count_calls_for_4_gib(void)
+{
+    open_pool("type=cuda:device");
+    long calls = cuda_double->calls;
+    require(mpool_alloc(pool, (size_t)4 << 30, 0, 0) != NULL, "4 GiB");
+    printf("calls_for_4_gib %ld\n", cuda_double->calls - calls);
+    mpool_destroy(pool, MPOOL_DESTROY_FORCE);
+}
+
+/* 100 live blocks of 4 KiB to 64 MiB, or one that grows. Each gets work that nothing waits for. */
+static void measure_reserve(bool grows, int stream_count)
+{
+    CUstream streams[8];
+    void *blocks[100] = {0};
+    size_t sizes[100] = {0};
+    double live_bytes = 0;
+    double peak = 0;
+    uint64_t seed = 1;
+    for (int i = 0; i < stream_count; i++)
+        CUDA(cuStreamCreate)(&streams[i], CU_STREAM_NON_BLOCKING);
+    open_pool("type=cuda:device");
+    for (size_t step = 0; step < (grows ? 500 : 20000); step++) {
+        size_t at = grows ? 0 : next_random(&seed) % 100;
+        mpool_gpu_free(pool, blocks[at], streams[(grows ? step + 7 : at) % stream_count]);
+        live_bytes -= (double)sizes[at];
+        sizes[at] = grows ? (step + 1) << 20 : log_uniform(&seed, 4096, 64 << 20);
+        CUstream own = streams[(grows ? step : at) % stream_count];
+        require((blocks[at] = mpool_gpu_alloc(pool, sizes[at], 0, 0, own)) != NULL,
+                "out of memory");
+        CUDA(cuMemsetD8Async)((CUdeviceptr)blocks[at], 1, 1, own);
+        peak = fmax(peak, live_bytes += (double)sizes[at]);
+    }
+    mpool_stats_t stats = {.struct_size = sizeof stats};
+    mpool_get_stats(pool, &stats);
+    printf("%s_%d %.2f\n", grows ? "growing" : "random", stream_count,
+           (double)stats.peak_reserved / peak);
+    CUDA(cuCtxSynchronize)();
+    mpool_destroy(pool, MPOOL_DESTROY_FORCE);
+}
+
 /* As the range workload's: one more block, then 16 replacements, until the first failure. */
 static void fill_device(void)
 {
@@ -131,6 +171,8 @@ int main(void)
     time_way("plain_ns", "type=cuda:device", PLAIN);
     if (cuda_double) {
         count_calls();
+        count_calls_for_4_gib();
+        cuda_double->never_waits = true;
     } else {
         mem_alloc = CUDA(cuMemAlloc);
         mem_free = CUDA(cuMemFree);
@@ -140,6 +182,8 @@ int main(void)
         time_way("cuMemAlloc_ns", "type=cuda:device", DRIVER);
         time_way("cuMemAllocAsync_ns", "type=cuda:device", DRIVER_ASYNC);
     }
+    for (int i = 0; i < 4; i++)
+        measure_reserve(i / 2, i % 2 ? 8 : 1);
     fill_device();
     return 0;
 }

@@ -48,7 +48,7 @@ libmpool_la_SOURCES += src/pages/locate.c src/pages/machine.c src/pages/machine.
     src/pages/numa.h src/pages/pages.c src/pages/pages.h src/pages/place.c src/pages/place.h \
     src/pages/binding.c src/pages/binding.h src/pages/move.c src/pages/shared.c src/pages/shared.h \
     src/pages/shared_handle.h src/pages/shared_imports.c src/pages/steering.c src/pages/steering.h \
-    src/pages/fair_share.c src/pages/fair_share.h
+    src/pages/fair_share.c src/pages/fair_share.h src/pages/local_ranks.c src/pages/local_ranks.h
 libmpool_la_SOURCES += src/layer/adapter.c src/layer/adapter.h src/layer/audit/audit.c \
     src/layer/audit/audit.h src/layer/audit/blocks.c src/layer/audit/blocks.h \
     src/layer/audit/debugger.c src/layer/audit/debugger.h src/layer/audit/leaks.c \

@@ -20,7 +20,8 @@ extern "C" {
  * Allocates a block for work that is queued on `stream` from now on. `stream` is a CUstream or
  * cudaStream_t of the device's primary context. NULL is the legacy default stream, however the
  * caller was compiled; pass cudaStreamPerThread for that one. Zeroing is queued on the stream.
- * A stream that is being captured gets MPOOL_ERR_NOT_SUPPORTED, and its capture goes on.
+ * On a stream that is being captured, the block stays the graph's until that and its instances
+ * are gone, even once it is freed.
  */
 MPOOL_API void *mpool_gpu_alloc(mpool_t *pool, size_t size, size_t align, unsigned flags,
                                 void *stream);
@@ -30,6 +31,17 @@ MPOOL_API void *mpool_gpu_alloc(mpool_t *pool, size_t size, size_t align, unsign
  * once, and others once that work is done. A NULL pool is the pointer's owner.
  */
 MPOOL_API mpool_status_t mpool_gpu_free(mpool_t *pool, void *ptr, void *stream);
+
+/**
+ * Says that a second stream uses the block too, so mpool_gpu_free() must order its reuse after that
+ * stream's work. The stream must last until then.
+ */
+MPOOL_API mpool_status_t mpool_gpu_record_stream(void *ptr, void *stream);
+
+#define MPOOL_GPU_TO_HOST (-1)
+
+/** Queues a move of managed memory to a device, or to the host. Size 0 means all of the block. */
+MPOOL_API mpool_status_t mpool_gpu_prefetch(void *ptr, size_t size, int device, void *stream);
 
 /** The rest is <mpool/share.h> for device memory alone. A mpool_handle_t has the same bytes. */
 typedef struct {

@@ -20,6 +20,12 @@ typedef struct {
     void *base;      /**< Set by `map`. */
     void *handle;    /**< For the source's own use. */
     size_t fallback; /**< Set by `map`: bytes that are plain DRAM in place of what was asked. */
+    /**
+     * Set by `map` if it joins separate pieces of this size. `punch` then gets only whole ones,
+     * and no registrar gets more than one.
+     */
+    size_t piece;
+    bool is_registered; /**< A registrar will pin it, so `map` should make it one piece. */
 } mpool_segment_t;
 
 /** Flags of a source. */
@@ -27,6 +33,7 @@ typedef struct {
 #define MPOOL_SOURCE_ALIGNS 0x2U /**< `map` honours any alignment. */
 #define MPOOL_SOURCE_FRUGAL 0x4U /**< No idle segments and small caches, unless hints differ. */
 #define MPOOL_SOURCE_DISCARD_ZEROES 0x8U /**< What `discard` drops reads as zeros. */
+#define MPOOL_SOURCE_EXACT 0x10U /**< Segments fit their blocks, so that none is stranded. */
 
 /** Where a heap's memory comes from. Any thread may call it, with no lock held. */
 struct mpool_source {

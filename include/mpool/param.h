@@ -40,6 +40,12 @@ typedef struct {
     const char *tier;
     /** Hints only: with this hint, the component is asked after all the others. */
     bool asked_last;
+    /**
+     * Hints only, optional: for a value whose meaning depends on the caller, such as "current",
+     * overwrites it with one that is no longer and returns true. mpool_lookup() then asks each
+     * time.
+     */
+    bool (*resolve)(char *value);
 } mpool_option_t;
 
 #define MPOOL_BOTH_TIERS "*"

@@ -108,11 +108,12 @@ static mpool_status_t share(mpool_runtime_t *runtime, const char *hints, mpool_t
     mpool_unlock(MPOOL_LOCK_RUNTIME);
     status = found ? MPOOL_OK : make_pool(runtime, selection, name, &found);
     mpool_turn_end(&turn);
+    bool is_its_name = !selection->depends_on_caller || !*hints;
     mpool_metadata_free(selection);
     if (status != MPOOL_OK)
         return status;
     mpool_lock(MPOOL_LOCK_RUNTIME);
-    if (!find_alias(runtime, hints))
+    if (is_its_name && !find_alias(runtime, hints))
         add_alias(runtime, hints, found); /* only a shortcut */
     if (!*hints && mpool_runtime_current() == runtime)
         mpool_default_pool = found;

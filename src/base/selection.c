@@ -40,11 +40,21 @@ static mpool_status_t respell_fallback(const mpool_registry_t *registry, mpool_h
                       mpool_last_error());
 }
 
+static void resolve(mpool_selection_t *selection, const mpool_hint_t *hint)
+{
+    MPOOL_ENTRY_EACH (entry, selection->registry) {
+        const mpool_option_t *row = mpool_option_find(entry->component.hints, hint->key);
+        if (row && row->resolve && row->resolve((char *)hint->text))
+            selection->depends_on_caller = true;
+    }
+}
+
 static mpool_status_t read_hints(mpool_selection_t *selection, const char *text)
 {
     mpool_hints_t *hints = &selection->request.hints;
     mpool_status_t status = mpool_hints_parse(text, hints);
     for (size_t i = 0; i < hints->count && status == MPOOL_OK; i++) {
+        resolve(selection, &hints->items[i]);
         if (strcmp(hints->items[i].key, "fallback") == 0)
             status = respell_fallback(selection->registry, &hints->items[i]);
     }

@@ -10,6 +10,7 @@ typedef struct {
     const mpool_registry_t *registry;
     const mpool_entry_t *named; /* by the hint `mpool` */
     bool any_component;         /* those that the parameter `mpool` doesn't list are asked too */
+    bool depends_on_caller;     /* so its spelling is no name for the pool */
     const char *fallback;       /* "yes", a type, or NULL */
     const mpool_entry_t *winner;
     char canonical[2 * MPOOL_VALUE_MAX]; /* the same for all hints that mean the same */

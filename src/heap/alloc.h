@@ -29,7 +29,8 @@ static inline void mpool_stats_write(mpool_stats_t *theirs, mpool_stats_t ours)
  */
 #define MPOOL_ALLOC_GROWING 0x80000000U
 
-mpool_status_t mpool_heap_fail_at_limit(mpool_heap_t *heap, size_t size, size_t align);
+struct mpool_heap;
+mpool_status_t mpool_heap_fail_at_limit(struct mpool_heap *heap, size_t size, size_t align);
 
 mpool_status_t mpool_heap_alloc(mpool_module_t *module, size_t size, size_t align, unsigned flags,
                                 void **block);

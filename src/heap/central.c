@@ -117,6 +117,8 @@ static mpool_span_t *span_at(const mpool_extent_t *extent)
 static bool would_strand(const mpool_heap_segment_t *segment, size_t bytes)
 {
     const mpool_heap_t *heap = segment->arena->heap;
+    if (heap->source.flags & MPOOL_SOURCE_EXACT)
+        return segment->mapping.size > mpool_round_up(bytes, heap->source.granularity);
     return segment->oversized && bytes < segment->mapping.size / 4 &&
            (!heap->source.punch || !(heap->source.capabilities & MPOOL_CAN_CPU_ACCESS) ||
             mpool_heap_is_pinned(heap) || mpool_decay_is_overdue(heap, mpool_os_milliseconds()));

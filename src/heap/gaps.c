@@ -70,17 +70,31 @@ static void forget_scrap(mpool_arena_t *arena, mpool_extent_id_t id)
     }
 }
 
+/* Narrows a gap to whole pieces of its segment, the last of which may be short. */
+static mpool_run_t whole_pieces(mpool_run_t gap, const mpool_segment_t *mapping)
+{
+    uint64_t first = (uintptr_t)mapping->base >> MPOOL_PAGE_SHIFT;
+    uint64_t piece = mapping->piece >> MPOOL_PAGE_SHIFT;
+    if (!piece)
+        return gap;
+    gap.start = first + (gap.start - first + piece - 1) / piece * piece;
+    if (gap.end - first < mapping->size >> MPOOL_PAGE_SHIFT)
+        gap.end -= (gap.end - first) % piece;
+    return gap;
+}
+
 /* Takes a gap out of the free pages, so that no block is carved from it while the source has it. */
 static void seize(mpool_arena_t *arena, mpool_extent_id_t id, harvest_t *harvest)
 {
     mpool_run_t run = gap_in(arena, id, harvest);
-    gap_t gap = {.extent = id,
-                 .base = (char *)(run.start << MPOOL_PAGE_SHIFT),
-                 .size = mpool_run_pages(run) << MPOOL_PAGE_SHIFT};
-    if (!gap.size)
+    if (!mpool_run_pages(run))
         return;
-    gap.segment = mpool_segment_of_extent(arena, gap.base);
-    if ((!gap.segment->used && (harvest->plan.only_stale || harvest->punches)) ||
+    gap_t gap = {mpool_segment_of_extent(arena, (char *)(run.start << MPOOL_PAGE_SHIFT)),
+                 .extent = id};
+    run = whole_pieces(run, &gap.segment->mapping);
+    gap.base = (char *)(run.start << MPOOL_PAGE_SHIFT);
+    gap.size = mpool_run_pages(run) << MPOOL_PAGE_SHIFT;
+    if (!gap.size || (!gap.segment->used && (harvest->plan.only_stale || harvest->punches)) ||
         !make_room(harvest) || !mpool_runs_prepare(arena))
         return;
     mpool_runs_take(arena, id, run);

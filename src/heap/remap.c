@@ -37,7 +37,7 @@ static bool call_source(mpool_heap_t *heap, mpool_heap_segment_t *segment, mpool
     bool moved = move && heap->source.remap(heap->source.arg, mapping, size);
     if (move)
         mpool_pool_end_move(move, &(mpool_owner_t){heap->pool, &heap->module, mapping->base,
-                                                   mapping->size, segment, false});
+                                                   mapping->size, .record = segment});
     if (moved)
         mpool_log(MPOOL_LOG_SEGMENTS, "%s pool remaps %p to %s at %p", heap->component,
                   segment->mapping.base, mpool_format_size(size).text, mapping->base);

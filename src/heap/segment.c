@@ -16,7 +16,7 @@
 /* A multiple of the cut, so that a run of equal blocks leaves no tail. */
 static size_t next_size(const mpool_heap_t *heap, const mpool_cut_t *cut)
 {
-    if (cut->growing && mpool_heap_is_lazy(heap))
+    if ((cut->growing && mpool_heap_is_lazy(heap)) || (heap->source.flags & MPOOL_SOURCE_EXACT))
         return cut->span_bytes;
     uint64_t mapped = heap->reserved - heap->placed_bytes;
     size_t size = mpool_max(mpool_min(mapped, DOUBLING_ENDS), FIRST_SEGMENT);
@@ -45,8 +45,9 @@ static mpool_status_t map_and_claim(mpool_heap_t *heap, mpool_heap_segment_t *se
         return status;
     status = check_mapping(mapping);
     if (status == MPOOL_OK)
-        status = mpool_pool_claim(&(mpool_owner_t){heap->pool, &heap->module, mapping->base,
-                                                   mapping->size, segment, false});
+        status =
+            mpool_pool_claim(&(mpool_owner_t){heap->pool, &heap->module, mapping->base,
+                                              mapping->size, segment, .piece = mapping->piece});
     if (status != MPOOL_OK)
         source->unmap(source->arg, mapping);
     return status;
@@ -104,7 +105,8 @@ mpool_status_t mpool_segment_map(mpool_arena_t *arena, const mpool_cut_t *cut,
         *made = (mpool_heap_segment_t){.mapping = {.struct_size = sizeof made->mapping,
                                                    .size = size,
                                                    .align = align,
-                                                   .domain = (unsigned)(arena - heap->arenas)},
+                                                   .domain = (unsigned)(arena - heap->arenas),
+                                                   .is_registered = mpool_heap_is_pinned(heap)},
                                        .arena = arena};
         mpool_callout_t callout;
         mpool_callout_begin(&callout, &heap->in_transit, 1);

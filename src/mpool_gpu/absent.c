@@ -26,6 +26,22 @@ mpool_status_t mpool_gpu_open_source(const mpool_request_t *request, mpool_sourc
     return DECLINE(request, source);
 }
 
+bool mpool_gpu_resolve_device(char *value) // NOLINT(readability-non-const-parameter)
+{
+    (void)value;
+    return false;
+}
+
+mpool_status_t mpool_gpu_record_stream(void *ptr, void *stream)
+{
+    return DECLINE(ptr, stream);
+}
+
+mpool_status_t mpool_gpu_prefetch(void *ptr, size_t size, int device, void *stream)
+{
+    return DECLINE(ptr, &size, &device, stream);
+}
+
 void *mpool_gpu_alloc(mpool_t *pool, size_t size, size_t align, unsigned flags, void *stream)
 {
     DECLINE(pool, &size, &align, &flags, stream);

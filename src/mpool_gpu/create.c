@@ -1,12 +1,12 @@
 #include "mpool_gpu/create.h"
 
+#include "mpool_gpu/choice.h"
 #include "mpool_gpu/pool.h"
 #include "util/error.h"
 #include "util/number.h"
 #include "util/param.h"
 
 #define DEFAULT_ALIGN 256
-#define SHARE_GRANULE (2 * MPOOL_MIB)
 
 static int64_t setting(const mpool_request_t *request, const char *key, const char *param)
 {
@@ -16,11 +16,6 @@ static int64_t setting(const mpool_request_t *request, const char *key, const ch
 static mpool_gpu_type_t type_of(const mpool_request_t *request)
 {
     return (mpool_gpu_type_t)mpool_request_number(request, "type", MPOOL_GPU_DEVICE);
-}
-
-static mpool_status_t find_device(const mpool_request_t *request, mpool_device_t *device)
-{
-    return mpool_device_find((int)setting(request, "device", "mpool_gpu_device"), device);
 }
 
 static const char *contradiction(const mpool_request_t *request)
@@ -35,6 +30,12 @@ static const char *contradiction(const mpool_request_t *request)
         return "only its own type=cuda:device memory can be shareable";
     if (size < 0 && type_of(request) == MPOOL_GPU_HOST)
         return "a share is of a device's memory, so give type=cuda:host a size in bytes";
+    if (mpool_request_hint(request, "share") &&
+        (fixed || range || type_of(request) == MPOOL_GPU_HOST))
+        return "share= is for a device's memory, without fixed=yes";
+    if ((mpool_request_hint(request, "prefer") || mpool_request_hint(request, "prefetch")) &&
+        type_of(request) != MPOOL_GPU_MANAGED)
+        return "prefer= and prefetch= are for type=cuda:managed";
     if (mpool_request_hint(request, "unit") && !fixed && !range)
         return "unit= is for fixed=yes";
     if (!mpool_is_power_of_two((uint64_t)setting(request, "unit", "mpool_gpu_unit")))
@@ -47,7 +48,7 @@ mpool_status_t mpool_gpu_query(const mpool_request_t *request)
     if (contradiction(request))
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s", contradiction(request));
     mpool_device_t device;
-    mpool_status_t status = find_device(request, &device);
+    mpool_status_t status = mpool_gpu_choose(request, &device);
     if (status == MPOOL_OK && type_of(request) == MPOOL_GPU_MANAGED &&
         !mpool_device_has(&device, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY))
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "device %d has no managed memory", device.ordinal);
@@ -63,6 +64,14 @@ static mpool_status_t read_capacity(const mpool_request_t *request,
                                 ? mpool_gpu_memory_free_bytes(memory, &free_bytes)
                                 : MPOOL_OK;
     *capacity = free_bytes;
+    int64_t percent = -mpool_request_number(request, "size", 0);
+    if (status == MPOOL_OK && percent > 0 &&
+        free_bytes / 100 * (uint64_t)percent < MPOOL_GPU_GRANULE)
+        return MPOOL_FAIL(
+            MPOOL_ERR_NO_MEMORY,
+            "device %d is full: size=%d%% of the %s that are free holds no segment; see "
+            "nvidia-smi, or choose another device=",
+            memory->device.ordinal, (int)percent, mpool_format_size(free_bytes).text);
     return status;
 }
 
@@ -82,8 +91,9 @@ static mpool_status_t create_fixed(const mpool_request_t *request, mpool_gpu_poo
     mpool_status_t status = read_capacity(request, &gpu->memory, &capacity);
     if (status != MPOOL_OK)
         return status;
-    size_t size = asked > 0 ? (size_t)asked
-                            : mpool_round_down(capacity * (uint64_t)-asked / 100, SHARE_GRANULE);
+    size_t size = asked > 0
+                      ? (size_t)asked
+                      : mpool_round_down(capacity * (uint64_t)-asked / 100, MPOOL_GPU_GRANULE);
     size = options->base ? mpool_min(size, options->size) : size;
     if (size < unit)
         return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "size=%s is less than one unit of %zu bytes",
@@ -107,8 +117,7 @@ static mpool_status_t create_fixed(const mpool_request_t *request, mpool_gpu_poo
 static mpool_status_t describe_source(const mpool_request_t *request, mpool_gpu_memory_t *memory,
                                       mpool_source_t *source)
 {
-    bool may_grow =
-        memory->type == MPOOL_GPU_DEVICE && !mpool_request_number(request, "shareable", false);
+    bool may_grow = memory->type == MPOOL_GPU_DEVICE && !mpool_request_hint(request, "shareable");
     bool grows =
         may_grow &&
         mpool_device_has(&memory->device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
@@ -120,6 +129,10 @@ static mpool_status_t describe_source(const mpool_request_t *request, mpool_gpu_
                                .zero = mpool_gpu_zero};
     mpool_gpu_separate_source(source);
     mpool_status_t status = read_capacity(request, memory, &source->capacity);
+    if (status == MPOOL_OK && mpool_request_hint(request, "share"))
+        status = mpool_gpu_rank_capacity(request, &memory->device, &source->rank_capacity);
+    if (!grows && (mpool_request_hint(request, "size") || source->rank_capacity))
+        source->flags |= MPOOL_SOURCE_EXACT;
     return status == MPOOL_OK && grows ? mpool_gpu_growing_source(memory, source) : status;
 }
 
@@ -127,14 +140,29 @@ static mpool_status_t create_heap(const mpool_request_t *request, mpool_gpu_pool
 {
     mpool_source_t source;
     mpool_status_t status = describe_source(request, &gpu->memory, &source);
+    gpu->survives_reset = source.punch != NULL;
+    gpu->is_exact = source.flags & MPOOL_SOURCE_EXACT;
+    int64_t size = mpool_request_number(request, "size", INT64_MAX);
+    uint64_t room = size > 0 ? (uint64_t)size : source.capacity / 100 * (uint64_t)-size;
+    gpu->most_spare =
+        gpu->is_exact ? 0
+                      : mpool_min(room, source.rank_capacity ? source.rank_capacity : room) / 32;
     return status == MPOOL_OK ? mpool_heap_create(request, &source, &gpu->heap) : status;
 }
 
 static mpool_status_t open_memory(const mpool_request_t *request, mpool_gpu_memory_t *memory)
 {
     memory->type = type_of(request);
-    mpool_status_t status = find_device(request, &memory->device);
-    return status == MPOOL_OK ? mpool_gpu_memory_open(memory) : status;
+    mpool_status_t status = mpool_gpu_choose(request, &memory->device);
+    if (status != MPOOL_OK)
+        return status;
+    const char *prefer = mpool_request_hint(request, "prefer");
+    memory->has_preference = prefer != NULL;
+    memory->preferred =
+        prefer && strcmp(prefer, "host") == 0 ? CU_DEVICE_CPU : memory->device.device;
+    memory->prefetches = mpool_request_number(request, "prefetch", false);
+    mpool_gpu_warn_if_not_current(request, &memory->device);
+    return mpool_gpu_memory_open(memory);
 }
 
 mpool_status_t mpool_gpu_create(const mpool_request_t *request, mpool_module_t **module)

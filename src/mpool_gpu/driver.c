@@ -2,21 +2,45 @@
 
 #include "util/error.h"
 
+#include <stdlib.h>
 #include <unistd.h>
 
 mpool_cuda_t mpool_cuda;
+atomic_bool mpool_cuda_has_ended;
 
 static _Atomic pid_t started_in;
 
 static const char *describe(CUresult result)
 {
     const char *text = NULL; /* the toolkit's stub leaves it unset */
-    return mpool_cuda.cuGetErrorString(result, &text) == CUDA_SUCCESS && text ? text
-                                                                              : "unknown error";
+    return MPOOL_CU(cuGetErrorString, result, &text) == CUDA_SUCCESS && text ? text
+                                                                             : "unknown error";
 }
+
+/* cuda.h says of each that any further work returns it too. */
+static bool is_sticky(CUresult result)
+{
+    return result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+           result == CUDA_ERROR_ASSERT || result == CUDA_ERROR_ECC_UNCORRECTABLE ||
+           (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
+}
+
+#define RESET_TEXT                                                                                 \
+    "the device was reset, which destroyed this pool's memory; destroy the pool, then make a new " \
+    "one"
 
 mpool_status_t mpool_cuda_fail(const char *call, CUresult result)
 {
+    if (result == CUDA_ERROR_DEINITIALIZED)
+        return MPOOL_FAIL(MPOOL_ERR_SYSTEM,
+                          "the process is exiting, and the CUDA driver has shut down");
+    if (result == CUDA_ERROR_CONTEXT_IS_DESTROYED)
+        return MPOOL_FAIL(MPOOL_ERR_SYSTEM, RESET_TEXT);
+    if (is_sticky(result))
+        return MPOOL_FAIL(MPOOL_ERR_SYSTEM,
+                          "earlier work on the device had a fault, which every later call returns: "
+                          "%s (CUDA error %d, in %s); find it with compute-sanitizer",
+                          describe(result), (int)result, call);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         return MPOOL_FAIL(MPOOL_ERR_NO_MEMORY,
                           "the CUDA driver is out of memory in %s; use less, call mpool_trim on "
@@ -35,6 +59,11 @@ mpool_status_t mpool_cuda_check_process(void)
     return MPOOL_OK;
 }
 
+static void note_exit(void)
+{
+    mpool_cuda_has_ended = true;
+}
+
 #define SYMBOL(name) MPOOL_SYMBOL(mpool_cuda_t, name),
 
 static mpool_status_t start_driver(void)
@@ -45,9 +74,11 @@ static mpool_status_t start_driver(void)
     if (mpool_library_open(&library) != MPOOL_OK)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "there is no driver for CUDA 12 or later: %s",
                           mpool_last_error());
-    CUresult result = started_in ? CUDA_SUCCESS : mpool_cuda.cuInit(0);
+    CUresult result = started_in ? CUDA_SUCCESS : MPOOL_CU(cuInit, 0);
     if (result == CUDA_SUCCESS) {
-        started_in = getpid();
+        /* Handlers run in reverse, so this one comes before those that cuInit has just added. */
+        if (!atomic_exchange(&started_in, getpid()))
+            atexit(note_exit);
         return MPOOL_OK;
     }
     if (result == CUDA_ERROR_STUB_LIBRARY)
@@ -82,18 +113,43 @@ mpool_status_t mpool_device_find(int ordinal, mpool_device_t *device)
 bool mpool_device_has(const mpool_device_t *device, CUdevice_attribute attribute)
 {
     int value = 0;
-    return mpool_cuda.cuDeviceGetAttribute(&value, attribute, device->device) == CUDA_SUCCESS &&
+    return MPOOL_CU(cuDeviceGetAttribute, &value, attribute, device->device) == CUDA_SUCCESS &&
            value;
 }
 
 mpool_status_t mpool_device_retain(mpool_device_t *device)
 {
-    return MPOOL_CUDA(cuDevicePrimaryCtxRetain, &device->context, device->device);
+    mpool_status_t status = MPOOL_CUDA(cuDevicePrimaryCtxRetain, &device->context, device->device);
+    if (status == MPOOL_OK &&
+        (status = MPOOL_CUDA(cuCtxGetId, device->context, &device->context_id)) != MPOOL_OK)
+        mpool_device_release(device);
+    return status;
+}
+
+static CUresult probe(const mpool_device_t *device)
+{
+    unsigned long long id = 0;
+    CUresult result = MPOOL_CU(cuCtxGetId, device->context, &id);
+    return result == CUDA_ERROR_INVALID_CONTEXT ||
+                   (result == CUDA_SUCCESS && id != device->context_id)
+               ? CUDA_ERROR_CONTEXT_IS_DESTROYED
+               : result;
+}
+
+mpool_status_t mpool_device_check(const mpool_device_t *device)
+{
+    return mpool_cuda_status("cuCtxGetId", probe(device));
+}
+
+bool mpool_device_is_gone(const mpool_device_t *device)
+{
+    CUresult result = probe(device);
+    return result == CUDA_ERROR_CONTEXT_IS_DESTROYED || result == CUDA_ERROR_DEINITIALIZED;
 }
 
 void mpool_device_release(const mpool_device_t *device)
 {
-    mpool_cuda.cuDevicePrimaryCtxRelease(device->device);
+    MPOOL_CU(cuDevicePrimaryCtxRelease, device->device);
 }
 
 mpool_status_t mpool_device_enter(const mpool_device_t *device, bool relaxed, mpool_visit_t *visit)
@@ -101,7 +157,9 @@ mpool_status_t mpool_device_enter(const mpool_device_t *device, bool relaxed, mp
     MPOOL_ASSERT_UNLOCKED();
     *visit = (mpool_visit_t){.mode = CU_STREAM_CAPTURE_MODE_RELAXED};
     CUcontext current = NULL;
-    mpool_status_t status = MPOOL_CUDA(cuCtxGetCurrent, &current);
+    mpool_status_t status = relaxed ? mpool_device_check(device) : MPOOL_OK;
+    if (status == MPOOL_OK)
+        status = MPOOL_CUDA(cuCtxGetCurrent, &current);
     if (status == MPOOL_OK && current != device->context) {
         status = MPOOL_CUDA(cuCtxPushCurrent, device->context);
         visit->pushed = status == MPOOL_OK;
@@ -129,10 +187,10 @@ void mpool_device_leave(mpool_visit_t *visit)
 {
     CUcontext popped = NULL;
     if (visit->relaxed) {
-        mpool_cuda.cuThreadExchangeStreamCaptureMode(&visit->mode);
+        MPOOL_CU(cuThreadExchangeStreamCaptureMode, &visit->mode);
         mpool_cancellation_restore(&visit->cancel_state);
     }
     if (visit->pushed)
-        mpool_cuda.cuCtxPopCurrent(&popped);
+        MPOOL_CU(cuCtxPopCurrent, &popped);
     *visit = (mpool_visit_t){0};
 }

@@ -7,7 +7,7 @@
 #include "util/metadata.h"
 #include "util/wait.h"
 
-#include <cuda.h>
+#include "mpool_gpu/cuda_12.h"
 
 // clang-format off
 #define MPOOL_CUDA_FUNCTIONS(X)                                                                    \
@@ -20,7 +20,10 @@
     X(cuMemcpyAsync) X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamDestroy)                       \
     X(cuStreamSynchronize) X(cuStreamIsCapturing) X(cuStreamGetId) X(cuStreamWaitEvent)            \
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventQuery) X(cuEventSynchronize)      \
-    X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle)
+    X(cuIpcGetMemHandle) X(cuIpcOpenMemHandle) X(cuIpcCloseMemHandle) X(cuCtxGetId)                \
+    X(cuCtxGetDevice) X(cuDeviceTotalMem) X(cuDeviceGetPCIBusId) X(cuUserObjectCreate)             \
+    X(cuUserObjectRelease) X(cuGraphRetainUserObject) X(cuStreamGetCaptureInfo_v2)                 \
+    X(cuMemAdvise) X(cuMemPrefetchAsync)
 // clang-format on
 
 #define MPOOL_CUDA_MEMBER(name) MPOOL_FUNCTION(name);
@@ -30,8 +33,13 @@ typedef struct {
 
 extern mpool_cuda_t mpool_cuda;
 
-/* Calls the driver, and words a failure. */
-#define MPOOL_CUDA(name, ...) mpool_cuda_status(#name, mpool_cuda.name(__VA_ARGS__))
+/* Set at exit, before the driver's own handlers run. */
+extern atomic_bool mpool_cuda_has_ended;
+
+/* Calls the driver, unless it has ended. The second also words a failure. */
+#define MPOOL_CU(name, ...)                                                                        \
+    (mpool_cuda_has_ended ? CUDA_ERROR_DEINITIALIZED : mpool_cuda.name(__VA_ARGS__))
+#define MPOOL_CUDA(name, ...) mpool_cuda_status(#name, MPOOL_CU(name, __VA_ARGS__))
 
 mpool_status_t mpool_cuda_fail(const char *call, CUresult result);
 
@@ -47,6 +55,7 @@ typedef struct {
     int ordinal;
     CUdevice device;
     CUcontext context;
+    unsigned long long context_id; /* a reset keeps the handle, and changes this */
 } mpool_device_t;
 
 /* Fails in a child that was forked after the driver started. */
@@ -57,6 +66,12 @@ mpool_status_t mpool_device_find(int ordinal, mpool_device_t *device);
 bool mpool_device_has(const mpool_device_t *device, CUdevice_attribute attribute);
 mpool_status_t mpool_device_retain(mpool_device_t *device);
 void mpool_device_release(const mpool_device_t *device);
+
+/* Fails if the context was reset or has had a fault, or if the driver has ended. */
+mpool_status_t mpool_device_check(const mpool_device_t *device);
+
+/* Whether the context's streams, events and allocations are gone, so their handles mean nothing. */
+bool mpool_device_is_gone(const mpool_device_t *device);
 
 typedef struct {
     bool pushed, relaxed;

@@ -160,10 +160,10 @@ mpool_status_t mpool_gpu_withdraw(const mpool_gpu_handle_t *handle)
     if (!export)
         return MPOOL_FAIL(MPOOL_ERR_NOT_FOUND,
                           "that export was withdrawn already, or is another process's");
-    if (last_of_adopted) {
+    if (last_of_adopted && !mpool_device_is_gone(&export->device)) {
         mpool_visit_t visit;
         mpool_device_enter_to_free(&export->device, &visit);
-        mpool_cuda.cuMemFree(export->base);
+        MPOOL_CU(cuMemFree, export->base);
         mpool_device_leave(&visit);
     }
     mpool_device_release(&export->device);

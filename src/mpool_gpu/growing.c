@@ -1,20 +1,26 @@
 /*
- * Segments of reserved addresses, mapped one granule at a time. Only a whole mapping can be
- * unmapped, so this lets any free granule go back, whatever lives beside it.
+ * Segments of reserved addresses, mapped in up to 16 pieces. Only a whole mapping can be unmapped,
+ * so this lets most free memory go back, whatever lives beside it, for few driver calls.
  */
 #include "mpool_gpu/memory.h"
 #include "util/error.h"
 
-/* A segment's handle is one of these for each granule. */
+#define MOST_PIECES 16
+
+/* A segment's handle is one of these for each piece. */
 typedef atomic_bool mapped_t;
 
-static void unmap_granules(const mpool_gpu_memory_t *memory, const mpool_segment_t *segment,
-                           size_t offset, size_t size)
+static size_t piece_size(const mpool_segment_t *segment, size_t offset)
+{
+    return mpool_min(segment->piece, segment->size - offset);
+}
+
+static void unmap_pieces(const mpool_segment_t *segment, size_t offset, size_t size)
 {
     mapped_t *mapped = segment->handle;
-    for (size_t end = offset + size; offset < end; offset += memory->granule) {
-        if (atomic_exchange(&mapped[offset / memory->granule], false))
-            mpool_cuda.cuMemUnmap((CUdeviceptr)segment->base + offset, memory->granule);
+    for (size_t end = offset + size; offset < end; offset += segment->piece) {
+        if (atomic_exchange(&mapped[offset / segment->piece], false))
+            MPOOL_CU(cuMemUnmap, (CUdeviceptr)segment->base + offset, piece_size(segment, offset));
     }
 }
 
@@ -23,33 +29,37 @@ static void punch(void *arg, const mpool_segment_t *segment, void *base, size_t 
     const mpool_gpu_memory_t *memory = arg;
     mpool_visit_t visit;
     mpool_device_enter_to_free(&memory->device, &visit);
-    unmap_granules(memory, segment, (size_t)((char *)base - (char *)segment->base), size);
+    unmap_pieces(segment, (size_t)((char *)base - (char *)segment->base), size);
     mpool_device_leave(&visit);
 }
 
 static void unmap(void *memory, const mpool_segment_t *segment)
 {
+    if (segment->is_registered) {
+        mpool_gpu_unmap_separately(memory, segment);
+        return;
+    }
     punch(memory, segment, segment->base, segment->size);
-    mpool_cuda.cuMemAddressFree((CUdeviceptr)segment->base, segment->size);
+    MPOOL_CU(cuMemAddressFree, (CUdeviceptr)segment->base, segment->size);
     mpool_metadata_free(segment->handle);
 }
 
 /* The mapping keeps the memory, so its handle can go at once. */
-static mpool_status_t map_granules(const mpool_gpu_memory_t *memory, const mpool_segment_t *segment)
+static mpool_status_t map_pieces(const mpool_gpu_memory_t *memory, const mpool_segment_t *segment)
 {
     mapped_t *mapped = segment->handle;
     CUdeviceptr base = (CUdeviceptr)segment->base;
-    for (size_t offset = 0; offset < segment->size; offset += memory->granule) {
+    for (size_t offset = 0; offset < segment->size; offset += segment->piece) {
         CUmemGenericAllocationHandle handle = 0;
         mpool_status_t status =
-            MPOOL_CUDA(cuMemCreate, &handle, memory->granule, &memory->granules, 0);
+            MPOOL_CUDA(cuMemCreate, &handle, piece_size(segment, offset), &memory->granules, 0);
         if (status != MPOOL_OK)
             return status;
-        status = MPOOL_CUDA(cuMemMap, base + offset, memory->granule, 0, handle, 0);
-        mpool_cuda.cuMemRelease(handle);
+        status = MPOOL_CUDA(cuMemMap, base + offset, piece_size(segment, offset), 0, handle, 0);
+        MPOOL_CU(cuMemRelease, handle);
         if (status != MPOOL_OK)
             return status;
-        mapped[offset / memory->granule] = true;
+        mapped[offset / segment->piece] = true;
     }
     CUmemAccessDesc access = {memory->granules.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     return MPOOL_CUDA(cuMemSetAccess, base, segment->size, &access, 1);
@@ -59,7 +69,7 @@ static mpool_status_t reserve_and_map(void *memory, mpool_segment_t *segment)
 {
     size_t free_bytes = 0;
     mpool_status_t status = mpool_gpu_memory_free_bytes(memory, &free_bytes);
-    /* Finding out granule by granule would take long, and starve other processes meanwhile. */
+    /* Finding out piece by piece would take long, and starve other processes meanwhile. */
     if (status == MPOOL_OK && segment->size > free_bytes)
         status = mpool_cuda_status("cuMemGetInfo", CUDA_ERROR_OUT_OF_MEMORY);
     CUdeviceptr base = 0;
@@ -68,21 +78,27 @@ static mpool_status_t reserve_and_map(void *memory, mpool_segment_t *segment)
     if (status != MPOOL_OK)
         return status;
     segment->base = (void *)base;
-    segment->handle = mpool_metadata_alloc(
-        (segment->size / ((mpool_gpu_memory_t *)memory)->granule) * sizeof(mapped_t));
+    segment->piece = mpool_round_up((segment->size - 1) / MOST_PIECES + 1,
+                                    ((mpool_gpu_memory_t *)memory)->granule);
+    segment->handle = mpool_metadata_alloc(MOST_PIECES * sizeof(mapped_t));
     if (!segment->handle) {
-        mpool_cuda.cuMemAddressFree(base, segment->size);
+        MPOOL_CU(cuMemAddressFree, base, segment->size);
         return MPOOL_FAIL_METADATA();
     }
-    status = map_granules(memory, segment);
+    status = map_pieces(memory, segment);
     if (status != MPOOL_OK)
         unmap(memory, segment);
     return status;
 }
 
+/* A network stack registers the allocation around an address, so that must be the whole segment. */
 static mpool_status_t map(void *arg, mpool_segment_t *segment)
 {
     mpool_gpu_memory_t *memory = arg;
+    if (segment->is_registered) {
+        segment->piece = segment->size;
+        return mpool_gpu_map_separately(memory, segment);
+    }
     mpool_visit_t visit;
     mpool_status_t status = mpool_device_enter(&memory->device, true, &visit);
     if (status == MPOOL_OK)

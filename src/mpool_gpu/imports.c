@@ -24,10 +24,10 @@ static import_t *import_of(mpool_list_t *link)
 
 static void close_import(import_t *import)
 {
-    if (!import->own) {
+    if (!import->own && !mpool_device_is_gone(&import->device)) {
         mpool_visit_t visit;
         mpool_device_enter_to_free(&import->device, &visit);
-        mpool_cuda.cuIpcCloseMemHandle(import->base);
+        MPOOL_CU(cuIpcCloseMemHandle, import->base);
         mpool_device_leave(&visit);
     }
     mpool_device_release(&import->device);

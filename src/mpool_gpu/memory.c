@@ -2,9 +2,6 @@
 
 #include "mpool_gpu/sharing.h"
 
-/* The driver takes device memory in pieces of this size, and aligns larger requests to it. */
-#define SEGMENT_GRANULE (2 * MPOOL_MIB)
-
 mpool_status_t mpool_gpu_memory_open(mpool_gpu_memory_t *memory)
 {
     mpool_status_t status = mpool_device_retain(&memory->device);
@@ -14,9 +11,28 @@ mpool_status_t mpool_gpu_memory_open(mpool_gpu_memory_t *memory)
     status = mpool_device_enter(&memory->device, true, &visit);
     if (status == MPOOL_OK)
         status = MPOOL_CUDA(cuStreamCreate, &memory->stream, CU_STREAM_NON_BLOCKING);
+    if (status == MPOOL_OK &&
+        (status = MPOOL_CUDA(cuStreamCreate, &memory->copy_stream, CU_STREAM_DEFAULT)) != MPOOL_OK)
+        MPOOL_CU(cuStreamDestroy, memory->stream);
     mpool_device_leave(&visit);
     if (status != MPOOL_OK)
         mpool_device_release(&memory->device);
+    return status;
+}
+
+static mpool_status_t allocate_managed(const mpool_gpu_memory_t *memory, size_t size,
+                                       CUdeviceptr *address)
+{
+    mpool_status_t status = MPOOL_CUDA(cuMemAllocManaged, address, size, CU_MEM_ATTACH_GLOBAL);
+    if (status != MPOOL_OK)
+        return status;
+    if (memory->has_preference)
+        status = MPOOL_CUDA(cuMemAdvise, *address, size, CU_MEM_ADVISE_SET_PREFERRED_LOCATION,
+                            memory->preferred);
+    if (status == MPOOL_OK && memory->prefetches)
+        status = MPOOL_CUDA(cuMemPrefetchAsync, *address, size, memory->preferred, memory->stream);
+    if (status != MPOOL_OK)
+        MPOOL_CU(cuMemFree, *address);
     return status;
 }
 
@@ -31,7 +47,7 @@ static mpool_status_t allocate(const mpool_gpu_memory_t *memory, size_t size, vo
         status = MPOOL_CUDA(cuMemHostAlloc, base, size,
                             CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
     else if (memory->type == MPOOL_GPU_MANAGED)
-        status = MPOOL_CUDA(cuMemAllocManaged, &address, size, CU_MEM_ATTACH_GLOBAL);
+        status = allocate_managed(memory, size, &address);
     else
         status = MPOOL_CUDA(cuMemAlloc, &address, size);
     mpool_device_leave(&visit);
@@ -42,14 +58,14 @@ static mpool_status_t allocate(const mpool_gpu_memory_t *memory, size_t size, vo
 
 static void deallocate(const mpool_gpu_memory_t *memory, void *base)
 {
-    if (mpool_gpu_exports_adopt(base))
+    if (mpool_gpu_exports_adopt(base) || mpool_device_is_gone(&memory->device))
         return;
     mpool_visit_t visit;
     mpool_device_enter_to_free(&memory->device, &visit);
     if (memory->type == MPOOL_GPU_HOST)
-        mpool_cuda.cuMemFreeHost(base);
+        MPOOL_CU(cuMemFreeHost, base);
     else
-        mpool_cuda.cuMemFree((CUdeviceptr)base);
+        MPOOL_CU(cuMemFree, (CUdeviceptr)base);
     mpool_device_leave(&visit);
 }
 
@@ -57,7 +73,10 @@ void mpool_gpu_memory_close(mpool_gpu_memory_t *memory)
 {
     if (memory->fixed)
         deallocate(memory, memory->fixed);
-    mpool_cuda.cuStreamDestroy(memory->stream);
+    if (!mpool_device_is_gone(&memory->device)) {
+        MPOOL_CU(cuStreamDestroy, memory->stream);
+        MPOOL_CU(cuStreamDestroy, memory->copy_stream);
+    }
     mpool_device_release(&memory->device);
 }
 
@@ -81,14 +100,14 @@ mpool_status_t mpool_gpu_memory_fix(mpool_gpu_memory_t *memory, size_t size)
 static mpool_status_t fill(const mpool_gpu_memory_t *memory, void *to, const void *from,
                            size_t size)
 {
+    CUstream stream = from ? memory->copy_stream : memory->stream;
     mpool_visit_t visit;
     mpool_status_t status = mpool_device_enter(&memory->device, true, &visit);
     if (status == MPOOL_OK)
-        status = from ? MPOOL_CUDA(cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, size,
-                                   memory->stream)
-                      : MPOOL_CUDA(cuMemsetD8Async, (CUdeviceptr)to, 0, size, memory->stream);
+        status = from ? MPOOL_CUDA(cuMemcpyAsync, (CUdeviceptr)to, (CUdeviceptr)from, size, stream)
+                      : MPOOL_CUDA(cuMemsetD8Async, (CUdeviceptr)to, 0, size, stream);
     if (status == MPOOL_OK)
-        status = MPOOL_CUDA(cuStreamSynchronize, memory->stream);
+        status = MPOOL_CUDA(cuStreamSynchronize, stream);
     mpool_device_leave(&visit);
     return status;
 }
@@ -104,7 +123,7 @@ mpool_status_t mpool_gpu_zero(void *memory, void *block, size_t size)
 }
 
 /* Only 256 bytes of alignment are promised, so a segment that has less than usual is padded. */
-static mpool_status_t map(void *memory, mpool_segment_t *segment)
+mpool_status_t mpool_gpu_map_separately(void *memory, mpool_segment_t *segment)
 {
     mpool_status_t status = allocate(memory, segment->size, &segment->handle);
     if (status == MPOOL_OK && (uintptr_t)segment->handle % segment->align != 0) {
@@ -115,14 +134,14 @@ static mpool_status_t map(void *memory, mpool_segment_t *segment)
     return status;
 }
 
-static void unmap(void *memory, const mpool_segment_t *segment)
+void mpool_gpu_unmap_separately(void *memory, const mpool_segment_t *segment)
 {
     deallocate(memory, segment->handle);
 }
 
 void mpool_gpu_separate_source(mpool_source_t *source)
 {
-    source->granularity = SEGMENT_GRANULE;
-    source->map = map;
-    source->unmap = unmap;
+    source->granularity = MPOOL_GPU_GRANULE;
+    source->map = mpool_gpu_map_separately;
+    source->unmap = mpool_gpu_unmap_separately;
 }

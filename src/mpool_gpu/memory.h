@@ -6,6 +6,9 @@
 
 #include <mpool/heap.h>
 
+/* The driver takes device memory in pieces of this size, and aligns larger requests to it. */
+#define MPOOL_GPU_GRANULE (2 * MPOOL_MIB)
+
 /* In the order of the hint's choices. */
 typedef enum {
     MPOOL_GPU_DEVICE,
@@ -13,10 +16,13 @@ typedef enum {
     MPOOL_GPU_HOST
 } mpool_gpu_type_t;
 
-typedef struct {
+typedef struct { // NOLINT(clang-analyzer-optin.performance.Padding)
     mpool_device_t device;
     mpool_gpu_type_t type;
-    CUstream stream; /* for copies; it never waits for the default stream */
+    CUstream stream;      /* for zeroing; it never waits for the default stream */
+    CUstream copy_stream; /* it does, since that work may still be writing the block that moves */
+    bool has_preference, prefetches; /* for managed memory */
+    CUdevice preferred;
     CUmemAllocationProp granules;
     size_t granule;
     void *fixed;
@@ -27,6 +33,10 @@ mpool_status_t mpool_gpu_memory_open(mpool_gpu_memory_t *memory);
 void mpool_gpu_memory_close(mpool_gpu_memory_t *memory);
 
 mpool_status_t mpool_gpu_memory_free_bytes(const mpool_gpu_memory_t *memory, size_t *bytes);
+
+/* One allocation as a segment, or the end of such a one. */
+mpool_status_t mpool_gpu_map_separately(void *memory, mpool_segment_t *segment);
+void mpool_gpu_unmap_separately(void *memory, const mpool_segment_t *segment);
 
 /* Allocates `memory->fixed`, which closing frees. */
 mpool_status_t mpool_gpu_memory_fix(mpool_gpu_memory_t *memory, size_t size);

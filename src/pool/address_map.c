@@ -18,7 +18,7 @@ typedef struct claim {
     _Atomic(mpool_t *) pool;
     _Atomic(mpool_module_t *) module;
     _Atomic(char *) base;
-    atomic_size_t size;
+    atomic_size_t size, piece;
     _Atomic(void *) record;
     atomic_bool placed;
     hole_t *holes;
@@ -51,7 +51,8 @@ MPOOL_INLINE mpool_owner_t owner_of(claim_t *claim)
 {
     return (mpool_owner_t){MPOOL_ACQUIRE(claim->pool),   MPOOL_ACQUIRE(claim->module),
                            MPOOL_ACQUIRE(claim->base),   MPOOL_ACQUIRE(claim->size),
-                           MPOOL_ACQUIRE(claim->record), MPOOL_ACQUIRE(claim->placed)};
+                           MPOOL_ACQUIRE(claim->record), MPOOL_ACQUIRE(claim->placed),
+                           MPOOL_ACQUIRE(claim->piece)};
 }
 
 bool mpool_address_map_find(const void *address, const mpool_t *pool, mpool_owner_t *owner)
@@ -134,6 +135,7 @@ static mpool_status_t insert_locked(const mpool_owner_t *owner, const mpool_t *h
     MPOOL_RELEASE(claim->base, owner->base);
     MPOOL_RELEASE(claim->size, owner->size);
     MPOOL_RELEASE(claim->record, owner->record);
+    MPOOL_RELEASE(claim->piece, owner->piece);
     MPOOL_RELEASE(claim->placed, owner->placed);
     MPOOL_RELEASE(claim->outer, outer);
     mpool_list_append(&claims, &claim->link);

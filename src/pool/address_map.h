@@ -13,6 +13,7 @@ typedef struct {
     size_t size;
     void *record; /* the claimant's own */
     bool placed;  /* someone else mapped it */
+    size_t piece; /* as in mpool_segment_t */
 } mpool_owner_t;
 
 /* All of the range must be unclaimed or, given a `host`, lie directly in one claim of that pool. */

@@ -104,6 +104,10 @@ static void call_unpin(const mpool_attachment_t *attachment, void *base, size_t 
 
 static mpool_status_t pin(mpool_attachment_t *attachment, const mpool_owner_t *segment)
 {
+    if (segment->piece && segment->size > segment->piece)
+        return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
+                          "the pool's memory is joined from pieces, across which nothing can be "
+                          "registered; attach before the first allocation, or add shareable=yes");
     pinned_t *pinned = NULL;
     void *key = NULL;
     mpool_turn_t turn;

@@ -10,7 +10,7 @@ static mpool_t *pool;
 static void dawdle(void *unused)
 {
     (void)unused;
-    usleep(200000);
+    usleep(cuda_double ? 0 : 200000); /* the double is late anyway */
 }
 
 /* Leaves a late write of 1 queued on a freed block. */
@@ -60,9 +60,10 @@ TEST(the_same_stream_reuses_at_once_without_waiting)
     finish(pool);
 }
 
+/* Growing this kind of pool doesn't wait for the device. */
 TEST(others_get_the_block_only_after_its_work)
 {
-    pool = start("type=cuda:device");
+    pool = start("shareable=yes");
     void *block = free_behind_late_work(new_stream());
     REQUIRE(must_alloc(pool, BLOCK) != block);
     CUstream other = new_stream();
@@ -149,7 +150,7 @@ IN_A_FULL_POOL(a_block_freed_on_a_stream_is_freed)
     REQUIRE(!cuda_double || cuda_double->violations == 0);
 }
 
-TEST(a_capture_is_refused_clearly_and_never_broken)
+TEST(a_capture_is_never_broken)
 {
     pool = start("type=cuda:device");
     CUstream captured = NULL;
@@ -157,15 +158,16 @@ TEST(a_capture_is_refused_clearly_and_never_broken)
     CU(cuStreamCreate, &captured, CU_STREAM_DEFAULT);
     free_behind_late_work(other);
     CU(cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
-    GIVES_NULL(mpool_gpu_alloc(pool, 1, 0, 0, captured), MPOOL_ERR_NOT_SUPPORTED, "being captured");
+    REQUIRE(mpool_gpu_alloc(pool, 100 * MIB, 0, MPOOL_ALLOC_ZERO, captured));
     GIVES_NULL(mpool_gpu_alloc(pool, 1, 0, 0, NULL), MPOOL_ERR_NOT_SUPPORTED, "being captured");
     void *block = mpool_alloc(pool, 40 * MIB, 0, MPOOL_ALLOC_ZERO);
     fill(block, 5, 1, captured);
-    FAILS(mpool_gpu_free(pool, block, captured), MPOOL_ERR_NOT_SUPPORTED, "being captured");
+    OK(mpool_gpu_free(pool, block, captured));
     OK(mpool_gpu_free(pool, mpool_gpu_alloc(pool, 50 * MIB, 0, 0, other), other));
     OK(mpool_trim(pool));
     CUgraph graph = NULL;
     CU(cuStreamEndCapture, captured, &graph);
+    CU(cuGraphDestroy, graph);
     finish(pool);
 }
 
@@ -237,7 +239,8 @@ TEST(contradictions_and_foreign_pointers_are_named)
 static void yield(void *unused)
 {
     (void)unused;
-    usleep(1);
+    if (!cuda_double)
+        usleep(1);
 }
 
 static void *alloc_plainly_and_free_on_a_stream(void *unused)
@@ -294,4 +297,120 @@ TEST(a_devices_source_opens_and_closes_without_a_pool)
     source.unmap(source.arg, &segment);
     source.close(source.arg);
     REQUIRE(!cuda_double || (cuda_double->violations == 0 && cuda_double->used == 0));
+}
+
+TEST(a_streams_free_memory_splits_and_merges)
+{
+    pool = start("type=cuda:device");
+    CUstream stream = new_stream();
+    char *whole = free_behind_late_work(stream);
+    char *parts[4];
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        REQUIRE((parts[i] = mpool_gpu_alloc(pool, MIB, 0, 0, stream)) == whole + i * MIB);
+    REQUIRE(mpool_usable_size(parts[2]) == MIB && stats_of(pool).live_blocks == 4);
+    for (int i = 0; i < COUNT_OF(parts); i++)
+        OK(mpool_gpu_free(pool, parts[i * 3 % 4], stream));
+    FAILS(mpool_gpu_free(pool, parts[1], stream), MPOOL_ERR_BAD_POINTER, "freed already");
+    REQUIRE(take_and_check(stream, BLOCK) == whole);
+    EQUAL(stats_of(pool).peak_reserved, BLOCK);
+    finish(pool);
+}
+
+TEST(a_streams_block_is_a_block_like_any_other)
+{
+    pool = start("type=cuda:device");
+    CUstream stream = new_stream();
+    mpool_t *guest = NULL;
+    take_and_check(stream, 256);
+    char *block = take_and_check(stream, 100000);
+    EQUAL((uintptr_t)mpool_gpu_alloc(pool, 1, 64 * KIB, 0, stream) % (64 * KIB), 0);
+    OK(mpool_create(NULL,
+                    &(mpool_options_t){sizeof(mpool_options_t), .base = block + 256, .size = 4096},
+                    &guest));
+    FAILS(mpool_gpu_free(pool, block, stream), MPOOL_ERR_BUSY, "pool");
+    OK(mpool_destroy(guest, 0));
+    char *moved = mpool_realloc(pool, block, 3 * MIB);
+    REQUIRE(moved && byte_at(moved + 99999) == 2 && !mpool_usable_size(block));
+    OK(mpool_free(pool, take_and_check(stream, 256)));
+    EQUAL(stats_of(pool).live_blocks, 3);
+    finish(pool);
+}
+
+static const char *stream_count(int index)
+{
+    return index ? "8 streams" : "1 stream";
+}
+
+TEST_EACH(growing_sizes_do_not_take_the_device, 2, stream_count)
+{
+    load_driver();
+    if (cuda_double)
+        cuda_double->never_waits = true;
+    pool = start("type=cuda:device");
+    CUstream streams[8];
+    for (int i = 0; i < COUNT_OF(streams); i++)
+        streams[i] = new_stream();
+    for (size_t mib = 1; mib <= 200; mib++) {
+        CUstream stream = streams[_i * mib % 8];
+        void *block = mpool_gpu_alloc(pool, mib * MIB, 0, 0, stream);
+        fill(block, 1, 1, stream);
+        OK(mpool_gpu_free(pool, block, stream));
+    }
+    REQUIRE_THAT(stats_of(pool).peak_reserved <= 260 * MIB, "%zu MiB",
+                 (size_t)stats_of(pool).peak_reserved / MIB);
+    finish(pool);
+}
+
+IN_A_FULL_POOL(a_second_streams_work_comes_before_any_reuse)
+{
+    pool = start(full_pools[_i]);
+    CUstream second = new_stream();
+    CUstream first = new_stream();
+    void *block = mpool_gpu_alloc(pool, BLOCK, 0, 0, first);
+    CU(cuLaunchHostFunc, second, dawdle, NULL);
+    fill(block, 1, BLOCK, second);
+    OK(mpool_gpu_record_stream(block, second));
+    OK(mpool_gpu_free(pool, block, first));
+    FAILS(mpool_gpu_record_stream(block, second), MPOOL_ERR_BAD_POINTER, "freed already");
+    REQUIRE(take_and_check(first, BLOCK) == block);
+    finish(pool);
+}
+
+TEST(a_graph_keeps_its_blocks_until_it_is_gone)
+{
+    pool = start("type=cuda:device,size=12M");
+    CUstream stream = new_stream();
+    CUgraph graph = NULL;
+    CUgraphExec instance = NULL;
+    CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    void *scratch = free_behind_late_work(stream);
+    REQUIRE(free_behind_late_work(stream) == scratch);
+    void *result = mpool_gpu_alloc(pool, BLOCK, 0, 0, stream);
+    void *other = free_behind_late_work(stream);
+    CU(cuStreamEndCapture, stream, &graph);
+    CU(cuGraphInstantiateWithFlags, &instance, graph, 0);
+    CU(cuGraphDestroy, graph);
+    OK(mpool_gpu_free(pool, result, stream));
+    char *outside = take_and_check(stream, BLOCK);
+    REQUIRE(result == scratch && outside != scratch && outside != other);
+    GIVES_NULL(mpool_gpu_alloc(pool, BLOCK, 0, 0, stream), MPOOL_ERR_NO_MEMORY, "size=");
+    CU(cuGraphLaunch, instance, stream);
+    REQUIRE(byte_at(other) == 1 && byte_at(outside) == 2);
+    OK(mpool_free(pool, outside));
+    FAILS(mpool_destroy(pool, 0), MPOOL_ERR_BUSY, "live");
+    CU(cuGraphExecDestroy, instance);
+    for (int tries = 0; stats_of(pool).live_blocks && tries < 1000; tries++)
+        usleep(1000); /* a real driver tells on a thread of its own */
+    take_and_check(stream, 3 * BLOCK);
+    finish(pool);
+}
+
+TEST(realloc_waits_for_the_default_stream)
+{
+    pool = start("shareable=yes");
+    char *block = must_alloc(pool, 1000);
+    CU(cuLaunchHostFunc, NULL, dawdle, NULL);
+    fill(block, 7, 1000, NULL);
+    EQUAL(byte_at(mpool_realloc(pool, block, 100000)), 7);
+    finish(pool);
 }

@@ -46,8 +46,8 @@ a_packaged_program_is_served() {
     command -v lmp || skip "LAMMPS is missing"
     job "$MPIEXEC" mpool_run --serve all --hints type=hbw --report lmp -log none -var cells 14 -var steps 1 \
         -in "$top_srcdir/bench/inputs/melt.lammps"
-    says 'rank 0.*mpool served [1-9][0-9.]+ MiB.*: 100% on node 2, 0%'
-    says 'rank 1.*mpool served [1-9][0-9.]+ MiB.*: 100% on node 3, 0%'
+    says 'rank 0.*mpool served [1-9][0-9.]+ MiB.*: 100% on node 2, '
+    says 'rank 1.*mpool served [1-9][0-9.]+ MiB.*: 100% on node 3, '
 }
 
 # Both ranks are on socket 0 here, so its node of about 250 MiB is split.

@@ -10,6 +10,7 @@ cuda_double_t cuda_double = {
 
 struct CUctx_st {
     int references;
+    unsigned long long id; /* 0 from a reset until it is retained again */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -18,6 +19,8 @@ static bool exiting;
 static struct CUctx_st contexts[8];
 static _Thread_local CUcontext stack[16];
 static _Thread_local int depth;
+static _Thread_local bool in_callback;
+static unsigned long long last_context_id;
 static _Thread_local CUstreamCaptureMode capture_mode;
 
 CUresult double_violation(const char *call, const char *rule, CUresult result)
@@ -27,12 +30,27 @@ CUresult double_violation(const char *call, const char *rule, CUresult result)
     return result;
 }
 
+int double_current_device(void)
+{
+    return depth ? (int)(stack[depth - 1] - contexts) : -1;
+}
+
+void double_call_back(CUhostFn function, void *arg)
+{
+    in_callback = true;
+    function(arg);
+    in_callback = false;
+}
+
 CUresult double_begin(const char *call, unsigned rules)
 {
     if (exiting || (started_in && started_in != getpid())) {
         double_violation(call, "no call from a destructor or a forked child", CUDA_SUCCESS);
         abort();
     }
+    /* cuLaunchHostFunc and cuUserObjectCreate. The thread has the lock already. */
+    if (in_callback)
+        return double_violation(call, "no call from a host function", CUDA_ERROR_NOT_PERMITTED);
     pthread_mutex_lock(&lock);
     cuda_double.calls++;
     cuda_double.allocation_calls += (rules & ALLOCATES) != 0;
@@ -40,6 +58,12 @@ CUresult double_begin(const char *call, unsigned rules)
         return double_violation(call, "cuInit comes first", CUDA_ERROR_NOT_INITIALIZED);
     if ((rules & NEEDS_CONTEXT) && (depth == 0 || stack[depth - 1]->references == 0))
         return double_violation(call, "a context is current", CUDA_ERROR_INVALID_CONTEXT);
+    /* CUDA_ERROR_CONTEXT_IS_DESTROYED */
+    if ((rules & NEEDS_CONTEXT) && !stack[depth - 1]->id)
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    /* CUDA_ERROR_ILLEGAL_ADDRESS: "any further CUDA work will return the same error" */
+    if (cuda_double.fault && (rules & (UNSAFE_IN_CAPTURE | NEEDS_CONTEXT)))
+        return cuda_double.fault;
     if ((rules & UNSAFE_IN_CAPTURE) && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED &&
         double_break_captures())
         return double_violation(call, "relaxed mode during a capture",
@@ -52,7 +76,8 @@ CUresult double_begin(const char *call, unsigned rules)
 void double_unlock(const CUresult *unused)
 {
     (void)unused;
-    pthread_mutex_unlock(&lock);
+    if (!in_callback)
+        pthread_mutex_unlock(&lock);
 }
 
 static void shut_down(void)
@@ -108,6 +133,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     BEGIN(0);
     *context = &contexts[device];
     contexts[device].references++;
+    contexts[device].id = contexts[device].id ? contexts[device].id : ++last_context_id;
     cuda_double.objects++;
     return CUDA_SUCCESS;
 }
@@ -118,6 +144,46 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device)
     RULE(contexts[device].references > 0, CUDA_ERROR_INVALID_CONTEXT);
     contexts[device].references--;
     cuda_double.objects--;
+    return CUDA_SUCCESS;
+}
+
+/* cuDevicePrimaryCtxReset: it destroys all allocations and state, and releases nothing. */
+CUresult cuDevicePrimaryCtxReset(CUdevice device)
+{
+    BEGIN(GIVES_BACK);
+    double_destroy_streams(device);
+    double_destroy_allocations(device);
+    contexts[device].id = 0;
+    return CUDA_SUCCESS;
+}
+
+/* cuCtxGetId: "unique for the life of the program" */
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
+{
+    BEGIN(GIVES_BACK);
+    *id = context->id;
+    return context->id ? CUDA_SUCCESS : CUDA_ERROR_CONTEXT_IS_DESTROYED;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+    BEGIN(NEEDS_CONTEXT | GIVES_BACK);
+    *device = double_current_device();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice device)
+{
+    (void)device;
+    BEGIN(0);
+    *bytes = cuda_double.memory;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *address, int capacity, CUdevice device)
+{
+    BEGIN(0);
+    snprintf(address, (size_t)capacity, "FFFF:%02X:00.0", device);
     return CUDA_SUCCESS;
 }
 

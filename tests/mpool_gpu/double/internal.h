@@ -31,6 +31,16 @@ CUresult double_violation(const char *call, const char *rule, CUresult result);
     if (!(condition))                                                                              \
     return double_violation(__func__, #condition, result)
 
+/* The current context's device, or -1. */
+int double_current_device(void);
+
+/* Runs a host function or a user object's destructor, which may make no call. */
+void double_call_back(CUhostFn function, void *arg);
+
+/* What a reset of the primary context destroys. */
+void double_destroy_streams(int device);
+void double_destroy_allocations(int device);
+
 /* Breaks every capture; false if there is none. */
 bool double_break_captures(void);
 void double_run_all_streams(void);

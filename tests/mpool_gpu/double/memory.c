@@ -22,6 +22,7 @@ typedef enum {
 typedef struct {
     size_t size;
     int references;
+    uintptr_t address;
 } physical_t;
 
 /* One for each granule; `address`, `size` and `file` describe the whole range that it is in. */
@@ -31,6 +32,7 @@ static struct granule {
     use_t use;
     int file;
     physical_t *mapped;
+    int device;
 } granules[GRANULES];
 
 static struct {
@@ -80,7 +82,8 @@ static uintptr_t take_addresses(use_t use, size_t size, size_t align, size_t ske
             continue;
         uintptr_t address = window + (end + 1 - count) * GRANULE + skew;
         while (run--)
-            granules[end - run] = (struct granule){address, size, use, file, NULL};
+            granules[end - run] =
+                (struct granule){address, size, use, file, NULL, double_current_device()};
         cuda_double.objects++;
         return address;
     }
@@ -110,6 +113,8 @@ static bool take_memory(size_t size)
     if (size > cuda_double.memory - cuda_double.used)
         return false;
     cuda_double.used += whole_granules(size);
+    cuda_double.peak_used =
+        cuda_double.used > cuda_double.peak_used ? cuda_double.used : cuda_double.peak_used;
     return true;
 }
 
@@ -208,9 +213,47 @@ CUresult cuMemFree(CUdeviceptr address)
     return CUDA_SUCCESS;
 }
 
+/* Virtual memory management needs no context, so its mappings are not the context's. */
+void double_destroy_allocations(int device)
+{
+    for (struct granule *at = granules; at < granules + GRANULES; at++) {
+        if (at->use == ALLOCATED && at->device == device) {
+            cuda_double.used -= whole_granules(at->size);
+            give_addresses(at->address);
+        }
+    }
+}
+
+CUresult cuMemAdvise(CUdeviceptr address, size_t size, CUmem_advise advice, CUdevice device)
+{
+    BEGIN(NEEDS_CONTEXT);
+    RULE(size && granule_at(address)->use == VACANT &&
+             advice == CU_MEM_ADVISE_SET_PREFERRED_LOCATION,
+         CUDA_ERROR_INVALID_VALUE);
+    cuda_double.preferred = device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemPrefetchAsync(CUdeviceptr address, size_t size, CUdevice device, CUstream stream)
+{
+    (void)stream;
+    BEGIN(NEEDS_CONTEXT);
+    RULE(size && granule_at(address)->use == VACANT, CUDA_ERROR_INVALID_VALUE);
+    cuda_double.prefetches++;
+    cuda_double.prefetched_to = device;
+    return CUDA_SUCCESS;
+}
+
+/* cuMemGetAddressRange gives the allocation, which for virtual memory is one handle's mapping. */
 CUresult cuMemGetAddressRange(CUdeviceptr *base, size_t *size, CUdeviceptr address)
 {
     BEGIN(NEEDS_CONTEXT);
+    const physical_t *physical = granule_at(address)->mapped;
+    if (physical) {
+        *base = physical->address;
+        *size = physical->size;
+        return CUDA_SUCCESS;
+    }
     RULE(granule_at(address)->use == ALLOCATED, CUDA_ERROR_NOT_FOUND);
     *base = granule_at(address)->address;
     *size = granule_at(address)->size;
@@ -259,7 +302,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     if (!take_memory(size))
         return CUDA_ERROR_OUT_OF_MEMORY;
     physical_t *physical = malloc(sizeof *physical);
-    *physical = (physical_t){size, 1};
+    *physical = (physical_t){size, 1, 0};
     *handle = (uintptr_t)physical;
     cuda_double.objects++;
     return CUDA_SUCCESS;
@@ -294,7 +337,15 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
         at->mapped = physical;
     }
     physical->references++;
+    physical->address = address;
     return CUDA_SUCCESS;
+}
+
+/* The notes of cuMemSetAccess and cuMemUnmap: both "exhibit synchronous behavior". */
+static void wait_for_device(void)
+{
+    if (!cuda_double.never_waits)
+        double_run_all_streams();
 }
 
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
@@ -306,6 +357,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
     for (size_t offset = 0; offset < size; offset += GRANULE)
         RULE(granule_at(address + offset)->mapped, CUDA_ERROR_INVALID_VALUE);
     mprotect(DOUBLE_VIEW(address), size, PROT_READ | PROT_WRITE);
+    wait_for_device();
     return CUDA_SUCCESS;
 }
 
@@ -317,6 +369,7 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size)
     RULE(physical && physical->size == size && first[size / GRANULE - 1].mapped == physical,
          CUDA_ERROR_INVALID_VALUE);
     RULE(!double_is_queued_on(address, size), CUDA_ERROR_INVALID_VALUE);
+    wait_for_device();
     for (size_t i = 0; i < size / GRANULE; i++)
         first[i].mapped = NULL;
     back(address, size, PROT_NONE, -1);

@@ -1,4 +1,4 @@
-/* Streams, events and capture. Work runs as late as the rules allow, and the newest stream first.
+/* Streams, events and graphs. Work runs as late as the rules allow, and the newest stream first.
  */
 #include "internal.h"
 
@@ -11,7 +11,24 @@ typedef struct work {
     unsigned char byte;
     struct queue *awaited;
     uint64_t awaited_count;
+    CUhostFn function;
+    void *arg;
+    CUgraph launched; /* whose reference ends with this work */
 } work_t;
+
+struct CUuserObject_st {
+    CUhostFn destroy;
+    void *arg;
+    CUuserObject next;
+};
+
+/* An instance is one more reference to its graph. Guide, "CUDA User Objects": so is a launch. */
+struct CUgraph_st {
+    cuuint64_t id;
+    int references;
+    work_t *first, **last;
+    CUuserObject objects;
+};
 
 /* Outlives its handle, as a destroyed stream's work does. */
 typedef struct queue {
@@ -20,7 +37,9 @@ typedef struct queue {
     work_t *first, **last;
     uint64_t queued, done;
     bool blocking;
+    int device;
     CUstreamCaptureStatus capture;
+    CUgraph graph;
 } queue_t;
 
 struct CUstream_st {
@@ -30,10 +49,13 @@ struct CUstream_st {
 struct CUevent_st {
     queue_t *queue;
     uint64_t count;
+    int device;
+    unsigned resets; /* of that device, when it was made */
 };
 
 static struct CUstream_st handles[MOST_STREAMS];
-static queue_t *newest, *legacy;
+static queue_t *newest, *legacies[8];
+static unsigned resets[8];
 static _Thread_local queue_t *per_thread;
 
 static queue_t *new_queue(bool blocking)
@@ -42,17 +64,33 @@ static queue_t *new_queue(bool blocking)
     *queue = (queue_t){.older = newest,
                        .id = newest ? newest->id + 1 : 1,
                        .last = &queue->first,
-                       .blocking = blocking};
+                       .blocking = blocking,
+                       .device = double_current_device()};
     return newest = queue;
 }
+
+#define LEGACY legacies[double_current_device()]
 
 static queue_t *queue_of(CUstream stream)
 {
     if (stream == CU_STREAM_PER_THREAD)
         return per_thread = per_thread ? per_thread : new_queue(true);
     if (!stream || stream == CU_STREAM_LEGACY)
-        return legacy = legacy ? legacy : new_queue(false);
+        return LEGACY = LEGACY ? LEGACY : new_queue(false);
     return stream->queue;
+}
+
+static void release_graph(CUgraph graph)
+{
+    if (!graph || --graph->references > 0)
+        return;
+    for (work_t *work; (work = graph->first); free(work))
+        graph->first = work->next;
+    for (CUuserObject object; (object = graph->objects); free(object)) {
+        graph->objects = object->next;
+        double_call_back(object->destroy, object->arg);
+    }
+    free(graph);
 }
 
 static void run(queue_t *queue, uint64_t count)
@@ -64,6 +102,9 @@ static void run(queue_t *queue, uint64_t count)
             memcpy(double_reach(work->to), double_reach(work->from), work->size);
         else if (work->size)
             memset(double_reach(work->to), work->byte, work->size);
+        else if (work->function)
+            double_call_back(work->function, work->arg);
+        release_graph(work->launched);
         queue->first = work->next;
         queue->last = queue->first ? queue->last : &queue->first;
         free(work);
@@ -75,6 +116,19 @@ void double_run_all_streams(void)
     cuda_double.waits++;
     for (queue_t *queue = newest; queue; queue = queue->older)
         run(queue, queue->queued);
+}
+
+void double_destroy_streams(int device)
+{
+    double_run_all_streams();
+    for (CUstream handle = handles; handle < handles + MOST_STREAMS; handle++) {
+        if (handle->queue && handle->queue->device == device) {
+            handle->queue = NULL;
+            cuda_double.objects--;
+        }
+    }
+    legacies[device] = per_thread = NULL;
+    resets[device]++;
 }
 
 bool double_is_queued_on(uintptr_t address, size_t size)
@@ -100,7 +154,7 @@ bool double_break_captures(void)
 
 static bool would_join_a_capture(const queue_t *used)
 {
-    for (queue_t *queue = newest; used == legacy && queue; queue = queue->older) {
+    for (queue_t *queue = newest; used == legacies[used->device] && queue; queue = queue->older) {
         if (queue->blocking && queue->capture)
             return true;
     }
@@ -113,13 +167,36 @@ static bool would_join_a_capture(const queue_t *used)
     RULE(!(would_join_a_capture(queue) && double_break_captures()),                                \
          CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
 
+static void append(work_t ***last, work_t work)
+{
+    work.next = NULL;
+    **last = memcpy(malloc(sizeof work), &work, sizeof work);
+    *last = &(**last)->next;
+}
+
+/* "Stream synchronization behavior": the legacy stream and blocking streams wait for each other. */
+static void join_legacy_stream(queue_t *queue)
+{
+    const queue_t *legacy = legacies[queue->device];
+    for (queue_t *other = newest; other; other = other->older) {
+        if (other->done < other->queued && other->device == queue->device &&
+            (queue == legacy ? other->blocking : queue->blocking && other == legacy)) {
+            append(&queue->last, (work_t){.awaited = other, .awaited_count = other->queued});
+            queue->queued++;
+        }
+    }
+}
+
 static CUresult enqueue(CUstream stream, work_t work)
 {
     USE(queue, stream);
-    if (queue->capture)
+    if (queue->capture) {
+        RULE(!work.awaited, CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+        append(&queue->graph->last, work);
         return CUDA_SUCCESS;
-    *queue->last = memcpy(malloc(sizeof work), &work, sizeof work);
-    queue->last = &(*queue->last)->next;
+    }
+    join_legacy_stream(queue);
+    append(&queue->last, work);
     queue->queued++;
     return CUDA_SUCCESS;
 }
@@ -149,6 +226,8 @@ CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
 {
     BEGIN(NEEDS_CONTEXT);
     USE(queue, stream);
+    /* cuda.h is silent on this, and users report it, so the double takes the stricter side. */
+    RULE(!(queue->capture && double_break_captures()), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
     *id = queue->id;
     return CUDA_SUCCESS;
 }
@@ -182,20 +261,22 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstre
     return enqueue(stream, (work_t){.to = to, .byte = byte, .size = size});
 }
 
-/* The tests hold a real stream up with one; here it is late anyway. */
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void *arg)
 {
-    (void)function, (void)arg;
     BEGIN(NEEDS_CONTEXT);
-    return enqueue(stream, (work_t){0});
+    return enqueue(stream, (work_t){.function = function, .arg = arg});
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
 {
     BEGIN(NEEDS_CONTEXT);
     USE(queue, stream);
-    RULE(queue != legacy && mode == CU_STREAM_CAPTURE_MODE_GLOBAL, CUDA_ERROR_INVALID_VALUE);
+    RULE(queue != legacies[queue->device] && mode == CU_STREAM_CAPTURE_MODE_GLOBAL,
+         CUDA_ERROR_INVALID_VALUE);
+    static cuuint64_t last_id;
     queue->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    queue->graph = calloc(1, sizeof *queue->graph);
+    *queue->graph = (struct CUgraph_st){++last_id, 1, .last = &queue->graph->first};
     return CUDA_SUCCESS;
 }
 
@@ -205,7 +286,9 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
     USE(queue, stream);
     bool intact = queue->capture == CU_STREAM_CAPTURE_STATUS_ACTIVE;
     queue->capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    *graph = NULL;
+    *graph = intact ? queue->graph : NULL;
+    release_graph(intact ? NULL : queue->graph);
+    queue->graph = NULL;
     return intact ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
 }
 
@@ -220,11 +303,100 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                   CUgraph *graph, const CUgraphNode **nodes, size_t *node_count)
+{
+    BEGIN(NEEDS_CONTEXT);
+    USE(queue, stream);
+    RULE(!nodes && !node_count, CUDA_ERROR_NOT_SUPPORTED);
+    *status = queue->capture;
+    *id = queue->graph ? queue->graph->id : 0;
+    *graph = queue->graph;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectCreate(CUuserObject *object, void *arg, CUhostFn destroy, unsigned references,
+                            unsigned flags)
+{
+    BEGIN(0);
+    RULE(references == 1 && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, CUDA_ERROR_INVALID_VALUE);
+    *object = calloc(1, sizeof **object);
+    **object = (struct CUuserObject_st){destroy, arg, NULL};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuUserObjectRelease(CUuserObject object, unsigned count)
+{
+    BEGIN(GIVES_BACK);
+    RULE(count == 1, CUDA_ERROR_INVALID_VALUE);
+    double_call_back(object->destroy, object->arg);
+    free(object);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags)
+{
+    BEGIN(0);
+    RULE(count == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE, CUDA_ERROR_INVALID_VALUE);
+    object->next = graph->objects;
+    graph->objects = object;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *instance, CUgraph graph, unsigned long long flags)
+{
+    (void)flags;
+    BEGIN(NEEDS_CONTEXT);
+    graph->references++;
+    *instance = (CUgraphExec)graph;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec instance, CUstream stream)
+{
+    BEGIN(NEEDS_CONTEXT);
+    CUgraph graph = (CUgraph)instance;
+    for (const work_t *work = graph->first; work; work = work->next)
+        enqueue(stream, *work);
+    graph->references++;
+    return enqueue(stream, (work_t){.launched = graph});
+}
+
+CUresult cuGraphDestroy(CUgraph graph)
+{
+    BEGIN(GIVES_BACK);
+    release_graph(graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec instance)
+{
+    BEGIN(GIVES_BACK);
+    release_graph((CUgraph)instance);
+    return CUDA_SUCCESS;
+}
+
+/* Every event stays listed, so that one which a reset destroyed is no leak. */
+static CUevent new_event(void)
+{
+    static struct made {
+        struct CUevent_st event;
+        struct made *older;
+    } * last_made;
+    struct made *made = calloc(1, sizeof *made);
+    *made = (struct made){
+        {.device = double_current_device(), .resets = resets[double_current_device()]}, last_made};
+    last_made = made;
+    return &made->event;
+}
+
+#define USE_EVENT(event) RULE((event)->resets == resets[(event)->device], CUDA_ERROR_INVALID_HANDLE)
+
 CUresult cuEventCreate(CUevent *event, unsigned flags)
 {
     (void)flags;
     BEGIN(NEEDS_CONTEXT);
-    *event = calloc(1, sizeof **event);
+    *event = new_event();
     cuda_double.objects++;
     return CUDA_SUCCESS;
 }
@@ -232,7 +404,8 @@ CUresult cuEventCreate(CUevent *event, unsigned flags)
 CUresult cuEventDestroy(CUevent event)
 {
     BEGIN(GIVES_BACK);
-    free(event);
+    USE_EVENT(event);
+    event->resets--;
     cuda_double.objects--;
     return CUDA_SUCCESS;
 }
@@ -242,13 +415,20 @@ CUresult cuEventRecord(CUevent event, CUstream stream)
     BEGIN(NEEDS_CONTEXT);
     USE(queue, stream);
     RULE(!queue->capture, CUDA_ERROR_CAPTURED_EVENT);
-    *event = (struct CUevent_st){queue, queue->queued};
+    if (event->resets != resets[event->device])
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    /* cuEventRecord: the event and the stream "must be from the same context" */
+    RULE(event->device == queue->device, CUDA_ERROR_INVALID_HANDLE);
+    join_legacy_stream(queue);
+    event->queue = queue;
+    event->count = queue->queued;
     return CUDA_SUCCESS;
 }
 
 CUresult cuEventQuery(CUevent event)
 {
     BEGIN(UNSAFE_IN_CAPTURE);
+    USE_EVENT(event);
     return !event->queue || event->queue->done >= event->count ? CUDA_SUCCESS
                                                                : CUDA_ERROR_NOT_READY;
 }
@@ -256,6 +436,7 @@ CUresult cuEventQuery(CUevent event)
 CUresult cuEventSynchronize(CUevent event)
 {
     BEGIN(UNSAFE_IN_CAPTURE);
+    USE_EVENT(event);
     cuda_double.waits++;
     if (event->queue)
         run(event->queue, event->count);
