@@ -4,7 +4,7 @@
 
 /* The pool grows freely while its chunks stay within a share and this much more than it has used.
  */
-#define FREE_GROWTH_SHARE 8
+#define FREE_GROWTH_SHARE 32
 #define FREE_GROWTH (8 * MPOOL_MIB)
 
 /* Other threads may keep taking what comes back; past this, the pool really is too small. */
