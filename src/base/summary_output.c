@@ -15,11 +15,15 @@ static const struct {
                             {"in_use", "In use in pools"},   {"reserved", "Reserved by pools"},
                             {"spilled", "  in other memory"}};
 
-/* An eighth more than the largest rank used, for rounding and gaps. */
+/*
+ * The largest reserve, which had room for the gaps too, and at least an eighth more than was used.
+ * A reserve of over twice that was taken up front, and says nothing of the need.
+ */
 static uint64_t advised_size(const mpool_summary_t *summary)
 {
     uint64_t most = summary->bytes[MPOOL_FIGURE_IN_USE][MPOOL_MOST];
-    return most ? mpool_round_up(most + most / 8, 4 * MPOOL_MIB) : 0;
+    uint64_t reserve = mpool_min(summary->bytes[MPOOL_FIGURE_RESERVED][MPOOL_MOST], 2 * most);
+    return mpool_round_up(mpool_max(most + most / 8, reserve), 4 * MPOOL_MIB);
 }
 
 typedef struct {

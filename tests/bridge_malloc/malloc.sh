@@ -120,6 +120,15 @@ the_summary_covers_the_job() {
     figure "60 <= job['served']['median']['bytes'] <= 80 and 180 <= job['served']['total'] <= 240"
 }
 
+# Blocks of 2.1 MiB leave gaps between huge pages.
+the_advised_size_leaves_room_for_gaps() {
+    local program=(python3 -c 'blocks = [bytearray(size << 10) for size in (2150, 16400, 2150, 2150, 2150)]')
+    exits 0 mpool_run --serve all --hints page_size=thp --summary=job.json "${program[@]}"
+    figure "job['advised_size'] >= job['reserved']['total'] > job['in_use']['total'] * 9 / 8 + 4"
+    exits 0 mpool_run --serve all --hints page_size=thp --summary "${program[@]}"
+    exits 0 mpool_run --serve all --hints "page_size=thp,$(grep -o '^size=[0-9]*M' out)" "${program[@]}"
+}
+
 a_lone_program_has_a_summary_too() {
     exits 0 mpool_run --serve all --summary=job.json "$calls" write
     figure "job['ranks'] == 1 and 100 <= job['served']['total'] <= 110 and job['advised_size'] >= 200"
@@ -131,7 +140,8 @@ a_lone_program_has_a_summary_too() {
 for test in it_behaves_as_the_c_library_does a_full_pool_gives_null_and_one_message \
     a_child_gets_a_copy_or_a_warning what_cannot_be_served_is_refused_at_the_start \
     everyday_programs_give_the_same_output the_report_agrees_with_the_kernel \
-    hints_that_reach_nothing_are_warned_of a_lone_program_has_a_summary_too; do
+    hints_that_reach_nothing_are_warned_of a_lone_program_has_a_summary_too \
+    the_advised_size_leaves_room_for_gaps; do
     check "$test" served "$test"
 done
 for other in libtcmalloc_minimal.so.4 libjemalloc.so.2 libmimalloc.so.2; do
