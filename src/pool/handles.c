@@ -146,6 +146,8 @@ void mpool_handle_close(mpool_t *pool)
     pool->module = &mpool_empty_module;
     pool->capabilities = 0;
     mpool_observers_tell(&pool->observers, &(mpool_event_t){.kind = MPOOL_EVENT_POOL_ENDED});
+    mpool_observers_tell(&mpool_pool_end_observers,
+                         &(mpool_event_t){.kind = MPOOL_EVENT_POOL_ENDED});
     mpool_observers_clear(&pool->observers);
 }
 

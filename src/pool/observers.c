@@ -26,7 +26,7 @@ typedef struct mpool_observer_entry {
     atomic_bool pins;
 } entry_t;
 
-mpool_observers_t mpool_process_observers;
+mpool_observers_t mpool_process_observers, mpool_pool_end_observers;
 
 static MPOOL_THREAD_LOCAL unsigned callback_depth;
 

@@ -44,6 +44,9 @@ typedef struct {
 /* Those who hear of every pool's releases, and mpool_release_memory(NULL, ...). */
 extern mpool_observers_t mpool_process_observers;
 
+/* Those who hear MPOOL_EVENT_POOL_ENDED of every pool, and nothing else. */
+extern mpool_observers_t mpool_pool_end_observers;
+
 mpool_status_t mpool_observers_add(mpool_observers_t *list, mpool_observer_t observer);
 
 /* Both wait for the calls that run in other threads, so hold no lock. */
