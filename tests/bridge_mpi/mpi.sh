@@ -93,7 +93,7 @@ beside_the_patcher() {
     [ -z "$SANITIZE" ] || skip "memory hooks and the sanitizers' interceptors exclude each other"
     job 0 "${@:2}" "$top_builddir/tests/bridge_mpi/monitor" "$1"
     never_says 'not Open MPI' || skip "this is not Open MPI"
-    says 'both hear; monitor (userfaultfd, 3|ucm, 3|none, 0) hits'
+    says 'both hear; monitor (ompi, 3|userfaultfd, 3|ucm, 3|none, 0) hits'
 }
 
 a_displaced_monitor_is_noticed() {
