@@ -50,6 +50,20 @@ bench_rcache_CPPFLAGS = $(AM_CPPFLAGS) $(UCX_CPPFLAGS)
 bench_rcache_CFLAGS = $(BENCH_CFLAGS) -std=gnu11
 bench_rcache_LDFLAGS = $(BENCH_LINK) $(UCX_LDFLAGS)
 bench_rcache_LDADD = libmpool.la -lucs -lucm -lm
+if HAVE_MPI
+BENCHMARKS += bench/rcache_job
+bench_rcache_job_SOURCES = bench/rcache.c
+bench_rcache_job_CPPFLAGS = $(bench_rcache_CPPFLAGS) $(MPI_CPPFLAGS) -DIN_A_JOB
+bench_rcache_job_CFLAGS = $(bench_rcache_CFLAGS)
+bench_rcache_job_LDFLAGS = $(bench_rcache_LDFLAGS)
+bench_rcache_job_LDADD = $(bench_rcache_LDADD) $(MPI_LIBS)
+endif
+endif
+
+if HAVE_URING
+BENCHMARKS += bench/pipeline
+bench_pipeline_LDFLAGS = $(BENCH_LINK)
+bench_pipeline_LDADD = examples/liburing_registrar.la libmpool.la -lm
 endif
 
 if HAVE_UCX

@@ -5,6 +5,9 @@
 #include "idle_registrar.h"
 #include "pair.h"
 
+#ifdef IN_A_JOB
+#include <mpi.h>
+#endif
 #include <sys/mman.h>
 #include <ucm/api/ucm.h>
 #include <ucs/memory/rcache.h>
@@ -72,6 +75,9 @@ static void open_theirs(void)
 int main(int argc, char **argv)
 {
     require(argc == 4 && mpool_init() == MPOOL_OK, "usage: rcache CONTENDER REGIONS THREADS");
+#ifdef IN_A_JOB
+    MPI_Init(NULL, NULL);
+#endif
     size_t regions = strtoul(argv[2], NULL, 10);
     void (*run)(int, size_t) = run_ours;
     if (strcmp(argv[1], "ucs") == 0) {
@@ -99,5 +105,8 @@ int main(int argc, char **argv)
         streams[i % 2][i / 2] = pages[next_random(&seed) % regions];
     start_threads((int)strtol(argv[3], NULL, 10), run);
     printf("ns %.2f\n", median_ns(run_all, NULL, STREAM / 2));
+#ifdef IN_A_JOB
+    MPI_Finalize();
+#endif
     return 0;
 }

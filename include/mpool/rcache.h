@@ -36,17 +36,17 @@ typedef struct mpool_region mpool_region_t;
 
 typedef struct {
     size_t struct_size;  /**< Set to sizeof(mpool_rcache_stats_t) before the call. */
-    const char *monitor; /**< "ucm", "userfaultfd", "manual", or "none" if nothing is cached. */
+    const char *monitor; /**< "ompi", "ucm", "userfaultfd", "manual" or "none". */
     uint64_t hits, misses;
-    uint64_t uncached;       /**< Misses whose region was not kept: unwatchable, or past a limit. */
-    uint64_t evictions;      /**< Regions dropped for a limit, or to let a `pin` succeed. */
+    uint64_t uncached;  /**< Misses whose region was not kept: unwatchable, in doubt, or no room. */
+    uint64_t evictions; /**< Regions dropped for a limit, or to let a `pin` succeed. */
     uint64_t invalidations;  /**< Regions dropped because their memory was released. */
     uint64_t regions, bytes; /**< Cached now. */
 } mpool_rcache_stats_t;
 
 /**
  * Makes a cache, after mpool_init(); it may outlive mpool_finalize(). Its hints are `monitor`,
- * `max_regions` and `max_bytes`, and may be NULL.
+ * `max_regions`, `max_bytes`, `alignment` and `unpin_after`, and may be NULL.
  */
 MPOOL_API mpool_status_t mpool_rcache_create(const char *hints, const mpool_registrar_t *registrar,
                                              mpool_rcache_t **cache);

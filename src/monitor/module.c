@@ -75,7 +75,7 @@ mpool_status_t mpool_watch(mpool_t *pool, void *base, size_t size)
     if (!monitor)
         return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED, "a %s pool watches nothing; use mpool=fake",
                           pool->component);
-    if (!mpool_monitor_drain(monitor))
+    if (mpool_monitor_drain(monitor) == MPOOL_UNRELIABLE)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s", monitor->why_unreliable);
     if (size > UINTPTR_MAX - (uintptr_t)base || (size && !mpool_monitor_watch(monitor, base, size)))
         return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,

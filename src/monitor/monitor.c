@@ -12,7 +12,7 @@
 
 #define POPULATE_READ 22 /* newer than some C libraries */
 
-const uint64_t mpool_monitor_zero;
+const uint64_t mpool_monitor_zero[MPOOL_GUARD_WORDS];
 
 /* Whoever sets CHANGING starts or stops the monitor, which may call a vendor's library. */
 enum {
@@ -32,13 +32,13 @@ static bool watch_nothing(void *base, size_t size)
 
 /* The runtime calls mpool_release_memory(NULL, ...), which every user of a monitor hears too. */
 static mpool_monitor_t manual = {
-    .name = "manual", .watch = mpool_is_host_memory, .guard = &mpool_monitor_zero};
+    .name = "manual", .watch = mpool_is_host_memory, .guard = mpool_monitor_zero};
 
 mpool_monitor_t mpool_no_monitor = {
-    .name = "none", .watch = watch_nothing, .guard = &mpool_monitor_zero};
+    .name = "none", .watch = watch_nothing, .guard = mpool_monitor_zero};
 
-static mpool_monitor_t *const monitors[] = {&mpool_ucm_monitor, &mpool_userfaultfd_monitor,
-                                            &manual};
+static mpool_monitor_t *const monitors[] = {&mpool_ompi_monitor, &mpool_ucm_monitor,
+                                            &mpool_userfaultfd_monitor, &manual};
 
 mpool_monitor_t *mpool_monitor_named(const char *name)
 {
@@ -85,6 +85,7 @@ static mpool_status_t ensure_running(mpool_monitor_t *monitor)
         monitor->state == RUNNING || !monitor->load ? MPOOL_OK : monitor->load();
     while (status == MPOOL_OK && monitor->state != RUNNING) {
         if (seize(monitor, STOPPED)) {
+            mpool_known_forget(&monitor->known, NULL, SIZE_MAX);
             status = monitor->start ? monitor->start() : MPOOL_OK;
             set_state(monitor, status == MPOOL_OK ? RUNNING : STOPPED);
         } else if (!mpool_wait(is_steady, monitor, LONGEST_WAIT)) {
@@ -114,7 +115,7 @@ mpool_status_t mpool_monitor_join(mpool_monitor_t *monitor, mpool_observer_t obs
     mpool_after_fork(MPOOL_LOCK_MONITORS, after_fork);
     monitor->users++;
     mpool_status_t status = ensure_running(monitor);
-    if (status == MPOOL_OK && !mpool_monitor_drain(monitor))
+    if (status == MPOOL_OK && mpool_monitor_drain(monitor) == MPOOL_UNRELIABLE)
         status = MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "%s", monitor->why_unreliable);
     if (status == MPOOL_OK)
         status = mpool_observers_add(&monitor->observers, observer);
@@ -138,6 +139,12 @@ bool mpool_monitor_watch(mpool_monitor_t *monitor, void *base, size_t size)
         drop_user(monitor);
     }
     return monitor->state == RUNNING && monitor->watch(base, size);
+}
+
+void mpool_monitor_tell(mpool_monitor_t *monitor, void *base, size_t size)
+{
+    mpool_known_forget(&monitor->known, base, size);
+    mpool_observers_tell_range(&monitor->observers, base, size);
 }
 
 typedef struct {
@@ -182,8 +189,8 @@ mpool_status_t mpool_monitor_prove(mpool_monitor_t *monitor)
         return MPOOL_FAIL_METADATA();
     mpool_status_t status =
         mpool_observers_add(&monitor->observers, (mpool_observer_t){hear_proof, .arg = &proof});
-    bool heard =
-        status == MPOOL_OK && monitor->watch(page, size) && hears(monitor, &proof, page, false);
+    bool heard = status == MPOOL_OK && (!monitor->forget || monitor->watch(page, size)) &&
+                 hears(monitor, &proof, page, false);
     if (heard)
         heard = hears(monitor, &proof, page, true);
     else

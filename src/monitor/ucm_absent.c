@@ -9,4 +9,4 @@ static mpool_status_t decline(void)
 }
 
 mpool_monitor_t mpool_ucm_monitor = {
-    .name = "ucm", .check = decline, .load = decline, .guard = &mpool_monitor_zero};
+    .name = "ucm", .check = decline, .load = decline, .guard = mpool_monitor_zero};

@@ -7,29 +7,25 @@
  * EAGAIN from the start of an unmap until its event is read, and `telling` covers the time from
  * there.
  */
-#include "monitor/monitor.h"
+#include "monitor/userfaultfd.h"
+
 #include "util/log.h"
 #include "util/os.h"
 #include "util/wait.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
-#include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <sys/ioctl.h>
-#include <sys/syscall.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
-#define USER_MODE_ONLY 1 /* Linux 5.11; it lets any user open one */
+#define LONGEST_TELLING (100 * MPOOL_MILLISECOND)
 
 /* On some kernels a failed mremap leaves the count of unmaps in flight raised for good. */
 #define LONGEST_UNMAP_MS 5000
 static atomic_bool stuck;
+static _Atomic uint64_t in_flight_since; /* or 0; each event and each quiet moment resets it */
 
 static atomic_int events = -1;
 static atomic_int stop_signal = -1;
@@ -38,13 +34,12 @@ static atomic_ulong telling; /* odd while events are read but not yet told */
 
 static void tell(const struct uffd_msg *message)
 {
-    mpool_observers_t *observers = &mpool_userfaultfd_monitor.observers;
+    mpool_monitor_t *monitor = &mpool_userfaultfd_monitor;
     if (message->event == UFFD_EVENT_REMAP)
-        mpool_observers_tell_range(observers, (void *)message->arg.remap.from,
-                                   message->arg.remap.len);
+        mpool_monitor_tell(monitor, (void *)message->arg.remap.from, message->arg.remap.len);
     else if (message->event == UFFD_EVENT_UNMAP || message->event == UFFD_EVENT_REMOVE)
-        mpool_observers_tell_range(observers, (void *)message->arg.remove.start,
-                                   message->arg.remove.end - message->arg.remove.start);
+        mpool_monitor_tell(monitor, (void *)message->arg.remove.start,
+                           message->arg.remove.end - message->arg.remove.start);
 }
 
 /* It must never unmap, nor call malloc, which might: it would wait for itself. */
@@ -57,6 +52,7 @@ static void *read_events(void *unused)
         ssize_t bytes = read(sources[0].fd, messages, sizeof messages);
         for (ssize_t i = 0; i < bytes / (ssize_t)sizeof messages[0]; i++)
             tell(&messages[i]);
+        in_flight_since = 0;
         telling++;
         mpool_signal();
     }
@@ -65,32 +61,10 @@ static void *read_events(void *unused)
     return unused;
 }
 
-static mpool_status_t open_events(int *file)
-{
-    int flags = O_CLOEXEC | O_NONBLOCK;
-    int opened = (int)syscall(SYS_userfaultfd, flags | USER_MODE_ONLY);
-    if (opened < 0 && errno == EINVAL)
-        opened = (int)syscall(SYS_userfaultfd, flags);
-    struct uffdio_api api = {.api = UFFD_API,
-                             .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
-                                         UFFD_FEATURE_EVENT_REMAP};
-    if (opened >= 0 && ioctl(opened, UFFDIO_API, &api) == 0) {
-        *file = opened;
-        return MPOOL_OK;
-    }
-    int error = errno;
-    if (opened >= 0)
-        close(opened);
-    return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
-                      "userfaultfd is not allowed here (%s); allow it in the container, "
-                      "or " MPOOL_USE_MANUAL_TEXT,
-                      strerror(error));
-}
-
 static mpool_status_t check(void)
 {
     int file = -1;
-    mpool_status_t status = open_events(&file);
+    mpool_status_t status = mpool_userfaultfd_open(&file);
     if (status == MPOOL_OK)
         close(file);
     return status;
@@ -105,6 +79,7 @@ static bool forget(void)
     stop_signal = -1;
     telling = 0;
     stuck = false;
+    in_flight_since = 0;
     return true;
 }
 
@@ -115,27 +90,15 @@ static void stop(void)
     forget();
 }
 
-/* The host's signals are not for this thread. */
-static int start_reader(void)
-{
-    sigset_t all;
-    sigset_t old;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-    int error = pthread_create(&reader, NULL, read_events, NULL);
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
-    return error;
-}
-
 static mpool_status_t start(void)
 {
     int file = -1;
-    mpool_status_t status = open_events(&file);
+    mpool_status_t status = mpool_userfaultfd_open(&file);
     if (status != MPOOL_OK)
         return status;
     events = file;
     stop_signal = eventfd(0, EFD_CLOEXEC);
-    int error = stop_signal < 0 ? errno : start_reader();
+    int error = stop_signal < 0 ? errno : mpool_start_thread(&reader, read_events, NULL);
     if (error) {
         forget();
         return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't start the userfaultfd monitor's thread: %s",
@@ -147,22 +110,25 @@ static mpool_status_t start(void)
     return status;
 }
 
-/* Whole mappings, since splitting one would use up the process's count and break its mremap. */
+/*
+ * Whole mappings, since splitting one would use up the process's count and break its mremap. Even
+ * so, new neighbours can't merge with a watched mapping. A known one may have been replaced a
+ * moment ago, so it is registered again.
+ */
 static bool watch(void *base, size_t size)
 {
+    mpool_known_t *known = &mpool_userfaultfd_monitor.known;
     mpool_mappings_t mappings;
-    if (!mpool_is_host_memory(base, size) || !mpool_os_find_mappings(base, size, &mappings))
+    if (mpool_known_find(known, base, size, &mappings) &&
+        mpool_userfaultfd_register(events, mappings.start, mappings.end))
+        return true;
+    if (!mpool_is_host_memory(base, size) || !mpool_mappings_may_add() ||
+        !(mpool_mappings_query(base, size, &mappings) ||
+          mpool_os_find_mappings(base, size, &mappings)) ||
+        !mpool_userfaultfd_register(events, mappings.start, mappings.end))
         return false;
-    struct uffdio_register request = {.range = {mappings.start, mappings.end - mappings.start},
-                                      .mode = UFFDIO_REGISTER_MODE_WP};
-    return ioctl(events, UFFDIO_REGISTER, &request) == 0;
-}
-
-static bool no_unmap_is_in_flight(const void *unused)
-{
-    (void)unused;
-    struct uffdio_writeprotect nothing = {{0, 0}, 0};
-    return stuck || ioctl(events, UFFDIO_WRITEPROTECT, &nothing) == 0 || errno != EAGAIN;
+    mpool_known_add(known, &mappings);
+    return true;
 }
 
 static bool has_told(const void *seen)
@@ -170,28 +136,34 @@ static bool has_told(const void *seen)
     return telling != *(const unsigned long *)seen;
 }
 
-static bool drain_events(void)
+/* Busy threads send events, so only a flight without any counts as stuck. */
+static mpool_drain_t note_flight(void)
 {
-    /* The unmapping thread ends its flight in the kernel, just after the reader's signal. */
-    for (uint64_t timeout = MPOOL_MILLISECOND / 200, waited = 0;
-         !mpool_wait(no_unmap_is_in_flight, NULL, timeout);
-         timeout = mpool_min(2 * timeout, MPOOL_MILLISECOND)) {
-        if ((waited += timeout) > LONGEST_UNMAP_MS * MPOOL_MILLISECOND &&
-            !atomic_exchange(&stuck, true))
-            mpool_log(MPOOL_LOG_WARNING, "%s", mpool_userfaultfd_monitor.why_unreliable);
-    }
-    unsigned long seen = telling;
-    if (seen % 2)
-        mpool_wait(has_told, &seen, MPOOL_FOREVER);
-    return !stuck;
+    uint64_t now = mpool_os_milliseconds();
+    uint64_t since = 0;
+    if (atomic_compare_exchange_strong(&in_flight_since, &since, now) ||
+        now < since + LONGEST_UNMAP_MS || poll(&(struct pollfd){events, POLLIN, 0}, 1, 0) != 0 ||
+        telling % 2 || in_flight_since != since)
+        return MPOOL_IN_FLIGHT;
+    if (!atomic_exchange(&stuck, true))
+        mpool_log(MPOOL_LOG_WARNING, "%s", mpool_userfaultfd_monitor.why_unreliable);
+    return MPOOL_UNRELIABLE;
 }
 
-bool mpool_userfaultfd_is_exact(void)
+/* The kernel doesn't say which range is in flight, and there may always be one, so don't wait. */
+static mpool_drain_t drain_events(void)
 {
-    struct utsname system;
-    char *rest = NULL;
-    long major = uname(&system) == 0 ? strtol(system.release, &rest, 10) : 0;
-    return major > 5 || (major == 5 && strtol(rest + 1, NULL, 10) >= 15);
+    if (stuck)
+        return MPOOL_UNRELIABLE;
+    if (mpool_userfaultfd_is_in_flight(events)) {
+        MPOOL_DEFER_CANCELLATION;
+        return note_flight();
+    }
+    if (in_flight_since)
+        in_flight_since = 0;
+    unsigned long seen = telling;
+    return seen % 2 == 0 || mpool_wait(has_told, &seen, LONGEST_TELLING) ? MPOOL_DRAINED
+                                                                         : MPOOL_IN_FLIGHT;
 }
 
 mpool_monitor_t mpool_userfaultfd_monitor = {.name = "userfaultfd",
@@ -204,5 +176,5 @@ mpool_monitor_t mpool_userfaultfd_monitor = {.name = "userfaultfd",
                                              .why_unreliable =
                                                  "userfaultfd reports an unmap that never ends; "
                                                  "update the kernel, or " MPOOL_USE_MANUAL_TEXT,
-                                             .guard = &mpool_monitor_zero,
+                                             .guard = mpool_monitor_zero,
                                              .guard_value = 1};

@@ -4,7 +4,7 @@
 #include <malloc.h>
 #include <mpool/component.h>
 
-#define MONITORS "ucm|userfaultfd|manual"
+#define MONITORS "ompi|ucm|userfaultfd|manual"
 #define MONITOR_HELP "How it hears of released memory"
 #define MALLOPT_HELP "Tell glibc to keep freed memory, so that registrations last"
 

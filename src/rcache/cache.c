@@ -2,6 +2,7 @@
 #include "rcache/cache.h"
 
 #include "base/runtime.h"
+#include "monitor/userfaultfd.h"
 #include "param/hints.h"
 #include "rcache/registrar.h"
 #include "util/error.h"
@@ -16,9 +17,9 @@
 #define MONITORS MPOOL_MONITOR_CHOICES "|auto"
 
 const mpool_option_t mpool_rcache_params[] = {
-    {MPOOL_OPTION(
-         "rcache_monitor", MPOOL_TYPE_CHOICE,
-         "How a registration cache hears of released memory; auto tries ucm, then userfaultfd"),
+    {MPOOL_OPTION("rcache_monitor", MPOOL_TYPE_CHOICE,
+                  "How a registration cache hears of released memory; auto tries ompi, ucm, then "
+                  "userfaultfd"),
      .default_value = "auto", .choices = MONITORS},
     {MPOOL_OPTION("rcache_max_regions", MPOOL_TYPE_SIZE,
                   "The most regions that a registration cache keeps"),
@@ -34,14 +35,57 @@ static mpool_observer_t observer_for(mpool_rcache_t *cache)
     return (mpool_observer_t){mpool_rcache_hear, .arg = cache};
 }
 
+static void catch_up(void *cache)
+{
+    mpool_rcache_catch_up(cache);
+}
+
+static mpool_status_t hear_pool_end(const mpool_event_t *event, void *cache)
+{
+    (void)event;
+    mpool_rcache_catch_up(cache);
+    return MPOOL_OK;
+}
+
+static mpool_observer_t end_observer_for(mpool_rcache_t *cache)
+{
+    return (mpool_observer_t){hear_pool_end, .arg = cache};
+}
+
 /* The registrations are the parent's: the child must neither use nor end them. */
 static void after_fork(mpool_mutex_t *lock)
 {
     mpool_rcache_t *cache = MPOOL_CONTAINER_OF(lock, mpool_rcache_t, lock);
+    mpool_observers_after_fork(&mpool_pool_end_observers);
+    cache->unpinner.running = false;
     cache->inherited = true;
     cache->unpins_ended = cache->unpins_begun;
     cache->overflowed = true;
     cache->announced++;
+}
+
+/* A monitor that nobody named must be one that misses nothing. */
+static mpool_status_t join_if_safe(mpool_rcache_t *cache, mpool_monitor_t *monitor)
+{
+    mpool_status_t status = mpool_monitor_join(monitor, observer_for(cache));
+    if (status != MPOOL_OK || monitor != &mpool_userfaultfd_monitor || mpool_userfaultfd_is_exact())
+        return status;
+    mpool_monitor_leave(monitor, observer_for(cache));
+    return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "in a trial this kernel lost count of two unmaps at "
+                                             "once; monitor=userfaultfd accepts that");
+}
+
+/* Open MPI's hooks miss the brk heap, where malloc keeps small blocks. */
+static void add_backup(mpool_rcache_t *cache)
+{
+    mpool_monitor_t *backup = &mpool_userfaultfd_monitor;
+    mpool_saved_error_t saved = mpool_error_save();
+    if (join_if_safe(cache, backup) != MPOOL_OK)
+        mpool_log(MPOOL_LOG_WARNING, "registrations in the brk heap are not cached: %s",
+                  mpool_last_error());
+    else if (atomic_exchange(&cache->backup, backup))
+        mpool_monitor_leave(backup, observer_for(cache));
+    mpool_error_restore(saved);
 }
 
 /* Joins the first of these that works, or else none, with one warning. */
@@ -53,12 +97,9 @@ static mpool_status_t join_any(mpool_rcache_t *cache, mpool_monitor_t *const *ca
     mpool_saved_error_t saved = mpool_error_save();
     for (size_t i = 0; i < count; i++) {
         *joined = candidates[i];
-        mpool_status_t status =
-            *joined == &mpool_userfaultfd_monitor && !mpool_userfaultfd_is_exact()
-                ? MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
-                             "before Linux 5.15 it can miss one of two unmaps at once; "
-                             "monitor=userfaultfd accepts that")
-                : mpool_monitor_join(*joined, observer_for(cache));
+        mpool_status_t status = join_if_safe(cache, *joined);
+        if (status == MPOOL_OK && *joined == &mpool_ompi_monitor)
+            add_backup(cache);
         if (status == MPOOL_OK || status == MPOOL_ERR_NO_MEMORY)
             return mpool_error_conclude(saved, status);
         mpool_log(MPOOL_LOG_SELECTION, "monitor %s declines: %s", (*joined)->name,
@@ -67,21 +108,22 @@ static mpool_status_t join_any(mpool_rcache_t *cache, mpool_monitor_t *const *ca
                           mpool_last_error());
     }
     if (!atomic_exchange(&warned, true))
-        mpool_log(MPOOL_LOG_WARNING, "no monitor is safe here, so no registration is cached%s",
+        mpool_log(MPOOL_LOG_WARNING,
+                  "no monitor is safe here, so no registration is cached outside mpool's pools%s",
                   reasons);
     mpool_error_restore(saved);
     *joined = &mpool_no_monitor;
     return mpool_monitor_join(*joined, observer_for(cache));
 }
 
-void mpool_rcache_sync_monitor(mpool_rcache_t *cache)
+static void replace_monitor(mpool_rcache_t *cache, mpool_monitor_t *unreliable)
 {
-    mpool_monitor_t *unreliable = cache->monitor;
-    if (mpool_monitor_drain(unreliable))
-        return;
-    mpool_monitor_t *next = &mpool_userfaultfd_monitor;
-    bool may_try = cache->may_switch_monitor && unreliable != next;
-    bool joined = join_any(cache, &(mpool_monitor_t *){next}, may_try, &next) == MPOOL_OK;
+    static mpool_monitor_t *const successors[] = {&mpool_ompi_monitor, &mpool_userfaultfd_monitor};
+    size_t first = unreliable == &mpool_ompi_monitor;
+    bool may_try = cache->may_switch_monitor && unreliable != &mpool_userfaultfd_monitor;
+    mpool_monitor_t *next = NULL;
+    bool joined = join_any(cache, successors + first,
+                           may_try ? MPOOL_COUNT_OF(successors) - first : 0, &next) == MPOOL_OK;
     mpool_rcache_lock(cache);
     cache->stats.invalidations +=
         mpool_rcache_drop_range(cache, 0, mpool_rcache_end_of(NULL, SIZE_MAX));
@@ -90,6 +132,14 @@ void mpool_rcache_sync_monitor(mpool_rcache_t *cache)
     mpool_rcache_unlock(cache);
     if (joined)
         mpool_monitor_leave(switched ? unreliable : next, observer_for(cache));
+}
+
+bool mpool_rcache_sync_monitor(mpool_rcache_t *cache, mpool_monitor_t *monitor)
+{
+    mpool_drain_t drain = mpool_monitor_drain(monitor);
+    if (drain == MPOOL_UNRELIABLE && monitor == cache->monitor)
+        replace_monitor(cache, monitor);
+    return drain == MPOOL_DRAINED;
 }
 
 static uint64_t limit_of(const mpool_hints_t *hints, const char *key, const char *param)
@@ -104,10 +154,21 @@ static const mpool_option_t *hint_tables(const void *unused, size_t index)
         {MPOOL_OPTION("monitor", MPOOL_TYPE_CHOICE, ""), .choices = MONITORS},
         {MPOOL_OPTION("max_regions", MPOOL_TYPE_SIZE, "")},
         {MPOOL_OPTION("max_bytes", MPOOL_TYPE_SIZE, "")},
+        {MPOOL_OPTION("alignment", MPOOL_TYPE_SIZE, "")},
+        {MPOOL_OPTION("unpin_after", MPOOL_TYPE_TEXT, "")},
         {0},
     };
     (void)unused;
     return index == 0 ? rows : NULL;
+}
+
+static mpool_status_t read_alignment(mpool_rcache_t *cache, const mpool_hint_t *hint)
+{
+    cache->alignment = (uint64_t)hint->value.number;
+    if (mpool_is_power_of_two(cache->alignment))
+        return MPOOL_OK;
+    return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
+                      "alignment=%s is not a power of two; give one, such as 2M", hint->text);
 }
 
 /* `*monitor` stays NULL for "auto". */
@@ -127,14 +188,29 @@ static mpool_status_t read_hints(mpool_rcache_t *cache, const char *text, mpool_
                                              : mpool_param("mpool_base_rcache_monitor").value);
         cache->max_regions = limit_of(&hints, "max_regions", "mpool_base_rcache_max_regions");
         cache->max_bytes = limit_of(&hints, "max_bytes", "mpool_base_rcache_max_bytes");
+        const mpool_hint_t *hint = mpool_hints_find(&hints, "alignment");
+        status = hint ? read_alignment(cache, hint) : MPOOL_OK;
+        if (status == MPOOL_OK && (hint = mpool_hints_find(&hints, "unpin_after")))
+            status = mpool_unpinner_set_delay(&cache->unpinner, hint->text);
     }
     mpool_runtime_leave();
     return status;
 }
 
+static void stop_listening(mpool_rcache_t *cache)
+{
+    mpool_unpinner_stop(&cache->unpinner);
+    mpool_observers_remove(&mpool_pool_end_observers, end_observer_for(cache));
+    mpool_observers_remove(&mpool_process_observers, observer_for(cache));
+    mpool_monitor_leave(cache->monitor, observer_for(cache));
+    if (cache->backup)
+        mpool_monitor_leave(cache->backup, observer_for(cache));
+}
+
 static mpool_status_t start_listening(mpool_rcache_t *cache, mpool_monitor_t *monitor)
 {
-    static mpool_monitor_t *const automatic[] = {&mpool_ucm_monitor, &mpool_userfaultfd_monitor};
+    static mpool_monitor_t *const automatic[] = {&mpool_ompi_monitor, &mpool_ucm_monitor,
+                                                 &mpool_userfaultfd_monitor};
     cache->may_switch_monitor = !monitor;
     mpool_status_t status = monitor
                                 ? mpool_monitor_join(monitor, observer_for(cache))
@@ -143,8 +219,12 @@ static mpool_status_t start_listening(mpool_rcache_t *cache, mpool_monitor_t *mo
         return status;
     cache->monitor = monitor;
     status = mpool_observers_add(&mpool_process_observers, observer_for(cache));
+    if (status == MPOOL_OK)
+        status = mpool_observers_add(&mpool_pool_end_observers, end_observer_for(cache));
+    if (status == MPOOL_OK && cache->unpinner.delay)
+        status = mpool_unpinner_start(&cache->unpinner, catch_up, cache);
     if (status != MPOOL_OK)
-        mpool_monitor_leave(monitor, observer_for(cache));
+        stop_listening(cache);
     return status;
 }
 
@@ -214,8 +294,7 @@ mpool_status_t mpool_rcache_destroy(mpool_rcache_t *cache)
         return MPOOL_FAIL(MPOOL_ERR_BUSY, "%zu regions are still held; put them first",
                           census.held);
 
-    mpool_observers_remove(&mpool_process_observers, observer_for(cache));
-    mpool_monitor_leave(cache->monitor, observer_for(cache));
+    stop_listening(cache);
     mpool_radix_destroy(&cache->tree);
     mpool_regions_destroy(&cache->regions);
     mpool_metadata_free(cache->order.entries);
@@ -239,11 +318,10 @@ mpool_status_t mpool_rcache_get_stats(mpool_rcache_t *cache, mpool_rcache_stats_
 {
     if (!cache)
         return fail_null();
-    mpool_rcache_sync_monitor(cache);
+    mpool_rcache_sync_monitor(cache, cache->monitor);
     mpool_rcache_lock(cache);
     mpool_rcache_stats_t ours = cache->stats;
     ours.monitor = MPOOL_LOAD(cache->monitor)->name;
-    ours.regions = cache->order.count;
     mpool_rcache_unlock(cache);
     for (size_t shard = 0; shard < MPOOL_MOST_SHARDS; shard++)
         ours.hits += MPOOL_LOAD(cache->hits[shard].count);

@@ -8,6 +8,7 @@
 
 #include "monitor/monitor.h"
 #include "rcache/order.h"
+#include "rcache/unpinner.h"
 #include "util/metadata.h"
 #include "util/radix.h"
 #include "util/wait.h"
@@ -22,7 +23,6 @@ typedef struct {
 
 struct mpool_rcache { // NOLINT(clang-analyzer-optin.performance.Padding): grouped by who writes
     /* Read by every hit. */
-    _Atomic(mpool_monitor_t *) monitor;
     atomic_ulong announced, applied; /* notices */
     _Atomic uint64_t clock;          /* moves on with each miss; a shard's hits count in between */
     mpool_regions_t regions;
@@ -31,7 +31,10 @@ struct mpool_rcache { // NOLINT(clang-analyzer-optin.performance.Padding): group
     } hits[MPOOL_MOST_SHARDS];
 
     mpool_registrar_t registrar;
-    uint64_t max_regions, max_bytes;
+    uint64_t max_regions, max_bytes, alignment;
+    _Atomic(mpool_monitor_t *) monitor;
+    _Atomic(mpool_monitor_t *) backup; /* for what Open MPI's hooks can't watch; or NULL */
+    mpool_unpinner_t unpinner;
     bool may_switch_monitor;
 
     atomic_ulong painting; /* odd while the tree changes */
@@ -45,9 +48,14 @@ struct mpool_rcache { // NOLINT(clang-analyzer-optin.performance.Padding): group
     mpool_order_t order;
     mpool_region_t *to_unpin;
     mpool_rcache_stats_t stats;
-    mpool_radix_t tree; /* from a page to its region */
+    mpool_radix_t tree; /* from a page to the region that reaches furthest from it */
     mpool_radix_entry_t root[MPOOL_RADIX_PAGE_ROOTS];
 };
+
+typedef struct {
+    uintptr_t start, end;
+    unsigned access;
+} mpool_extent_t;
 
 extern const mpool_option_t mpool_rcache_params[];
 
@@ -58,8 +66,12 @@ mpool_status_t mpool_rcache_hear(const mpool_event_t *event, void *arg);
 void mpool_rcache_lock(mpool_rcache_t *cache);
 void mpool_rcache_unlock(mpool_rcache_t *cache);
 
-/* Waits for the monitor, and replaces one that has been displaced. Without the lock. */
-void mpool_rcache_sync_monitor(mpool_rcache_t *cache);
+/* Whether all that this monitor has heard is told. It replaces a displaced one. Without the lock.
+ */
+bool mpool_rcache_sync_monitor(mpool_rcache_t *cache, mpool_monitor_t *monitor);
+
+/* Whether the range is in memory that a pool mapped, which reports its own releases. */
+bool mpool_rcache_is_in_a_pool(uintptr_t start, uintptr_t end);
 
 /* A miss: the region comes back held on this shard. Without the lock. */
 mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uintptr_t end,
@@ -67,17 +79,45 @@ mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uin
 
 /* The rest run under the lock. */
 void mpool_rcache_apply_notices(mpool_rcache_t *cache);
-void mpool_rcache_paint(mpool_rcache_t *cache, const mpool_region_t *region, mpool_region_t *value);
+
+/* What to register for a request: it takes in the neighbours that cost little beside it. */
+mpool_extent_t mpool_rcache_merge(mpool_rcache_t *cache, mpool_extent_t wanted);
+
+/* The region that covers all of the extent, if there is one. */
+mpool_region_t *mpool_rcache_around(mpool_rcache_t *cache, mpool_extent_t extent);
+
+/* Enters a region in the tree, and drops those inside or around it. False without memory. */
+bool mpool_rcache_link(mpool_rcache_t *cache, mpool_region_t *region);
+
+/* Its pages reach at most to `end`. Returns a neighbour that has to be dropped too, for lack of
+ * memory; or NULL. */
+mpool_region_t *mpool_rcache_unlink(mpool_rcache_t *cache, const mpool_region_t *region,
+                                    uintptr_t end);
 mpool_region_t *mpool_rcache_first_in(mpool_rcache_t *cache, uintptr_t start, uintptr_t end);
 
 /* Takes a region out of the cache, and has it unpinned unless it is held. */
 void mpool_rcache_drop(mpool_rcache_t *cache, mpool_region_t *region);
 uint64_t mpool_rcache_drop_range(mpool_rcache_t *cache, uintptr_t start, uintptr_t end);
+
+/* After a put: a parked region goes back in the order, and a loose one may be unpinned. */
 void mpool_rcache_reap(mpool_rcache_t *cache, mpool_region_t *region);
 
-/* Drops the least recently used region that nobody holds; false if there is none. */
-bool mpool_rcache_evict(mpool_rcache_t *cache);
+/* Drops the least recently used region that nobody holds, looking past at most so many held. */
+bool mpool_rcache_evict(mpool_rcache_t *cache, size_t most_held);
 uint64_t mpool_rcache_tick(mpool_rcache_t *cache);
+
+MPOOL_INLINE bool mpool_rcache_has_notices(mpool_rcache_t *cache)
+{
+    return MPOOL_ACQUIRE(cache->announced) != MPOOL_ACQUIRE(cache->applied);
+}
+
+static inline void mpool_rcache_catch_up(mpool_rcache_t *cache)
+{
+    if (mpool_rcache_has_notices(cache)) {
+        mpool_rcache_lock(cache);
+        mpool_rcache_unlock(cache);
+    }
+}
 
 /* Changes to the tree may nest, and show to a hook as one. */
 static inline void mpool_rcache_begin_change(mpool_rcache_t *cache)

@@ -23,8 +23,18 @@ MPOOL_INLINE void release(mpool_rcache_t *cache, mpool_region_t *region, size_t 
         reap(cache, region);
 }
 
+/* In this order: a release moves from the monitor to a notice, and from there to the state. */
+MPOOL_INLINE bool is_current(mpool_rcache_t *cache, mpool_region_t *region,
+                             const mpool_monitor_t *drained)
+{
+    mpool_monitor_t *monitor = MPOOL_LOAD(region->monitor);
+    return (monitor == drained || mpool_monitor_is_drained(monitor)) &&
+           !mpool_rcache_has_notices(cache) && region->state <= MPOOL_REGION_PARKED;
+}
+
+/* `drained` is a monitor that the caller has just drained, or NULL. */
 MPOOL_INLINE bool find(mpool_rcache_t *cache, uintptr_t start, size_t size, unsigned access,
-                       mpool_region_t **found)
+                       const mpool_monitor_t *drained, mpool_region_t **found)
 {
     mpool_region_t *region = mpool_radix_get_page(cache->root, start);
     if (MPOOL_UNLIKELY(!region))
@@ -33,9 +43,9 @@ MPOOL_INLINE bool find(mpool_rcache_t *cache, uintptr_t start, size_t size, unsi
     mpool_shard_t *own = mpool_region_shard(region, shard);
     __builtin_prefetch(region);
     own->holds++;
-    if (MPOOL_UNLIKELY(region->state != MPOOL_REGION_CACHED || start < region->start ||
+    if (MPOOL_UNLIKELY(region->state > MPOOL_REGION_PARKED || start < region->start ||
                        start >= region->end || size - 1 >= region->end - start ||
-                       (access & ~region->access))) {
+                       (access & ~region->access) || !is_current(cache, region, drained))) {
         release(cache, region, shard);
         return false;
     }
@@ -44,11 +54,6 @@ MPOOL_INLINE bool find(mpool_rcache_t *cache, uintptr_t start, size_t size, unsi
     MPOOL_STORE(own->last_use, MPOOL_LOAD(cache->clock) + 1 + hits % (MPOOL_CLOCK_STEP / 2));
     *found = region;
     return true;
-}
-
-MPOOL_INLINE bool has_notices(mpool_rcache_t *cache)
-{
-    return MPOOL_ACQUIRE(cache->announced) != MPOOL_ACQUIRE(cache->applied);
 }
 
 static MPOOL_NOINLINE mpool_status_t get_slowly(mpool_rcache_t *cache, void *addr, size_t size,
@@ -64,13 +69,16 @@ static MPOOL_NOINLINE mpool_status_t get_slowly(mpool_rcache_t *cache, void *add
                           size, addr);
     while (!thread_number)
         thread_number = ++threads;
-    mpool_rcache_sync_monitor(cache);
-    if (has_notices(cache)) {
-        mpool_rcache_lock(cache);
-        mpool_rcache_unlock(cache);
+    const mpool_region_t *there = mpool_radix_get_page(cache->root, start);
+    mpool_monitor_t *monitor = there ? there->monitor : cache->monitor;
+    if (!there && !mpool_monitor_is_drained(monitor) &&
+        mpool_rcache_is_in_a_pool(start, start + size))
+        monitor = &mpool_no_monitor;
+    if (mpool_rcache_sync_monitor(cache, monitor) && there) {
+        mpool_rcache_catch_up(cache);
+        if (find(cache, start, size, access, monitor, region))
+            return MPOOL_OK;
     }
-    if (find(cache, start, size, access, region))
-        return MPOOL_OK;
     size_t page = mpool_os_page_size();
     return mpool_rcache_register(cache, mpool_round_down(start, page),
                                  mpool_round_up(start + size, page), access, this_shard(cache),
@@ -81,8 +89,7 @@ mpool_status_t mpool_rcache_get(mpool_rcache_t *cache, void *addr, size_t size, 
                                 mpool_region_t **region)
 {
     if (MPOOL_LIKELY(cache && region && thread_number) &&
-        MPOOL_LIKELY(mpool_monitor_is_drained(MPOOL_ACQUIRE(cache->monitor))) &&
-        MPOOL_LIKELY(!has_notices(cache)) && find(cache, (uintptr_t)addr, size, access, region))
+        find(cache, (uintptr_t)addr, size, access, NULL, region))
         return MPOOL_OK;
     return get_slowly(cache, addr, size, access, region);
 }

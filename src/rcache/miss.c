@@ -5,76 +5,101 @@
 #include "util/error.h"
 #include "util/os.h"
 
-typedef struct {
-    uintptr_t start, end;
-    unsigned access;
-} extent_t;
-
-static extent_t merged_with_overlaps(mpool_rcache_t *cache, extent_t wanted)
-{
-    extent_t merged = wanted;
-    for (const mpool_region_t *region;
-         (region = mpool_rcache_first_in(cache, wanted.start, wanted.end));
-         wanted.start = region->end)
-        merged = (extent_t){mpool_min(merged.start, region->start),
-                            mpool_max(merged.end, region->end), merged.access | region->access};
-    return merged;
-}
+/* One miss looks past no more held regions than this, so that none takes long. */
+#define MOST_HELD_SKIPPED 64
 
 static bool has_room(const mpool_rcache_t *cache, size_t size)
 {
-    return cache->order.count < cache->max_regions && cache->stats.bytes + size <= cache->max_bytes;
+    return cache->stats.regions < cache->max_regions &&
+           cache->stats.bytes + size <= cache->max_bytes;
 }
 
 static bool make_room(mpool_rcache_t *cache, size_t size)
 {
     while (!has_room(cache, size)) {
-        if (size > cache->max_bytes || !mpool_rcache_evict(cache))
+        if (size > cache->max_bytes || !mpool_rcache_evict(cache, MOST_HELD_SKIPPED))
             return false;
     }
     return true;
 }
 
-/* Puts a held, unpinned region in the place of those that it overlaps. */
-static mpool_region_t *open_region(mpool_rcache_t *cache, extent_t wanted, bool merge, size_t shard)
+bool mpool_rcache_is_in_a_pool(uintptr_t start, uintptr_t end)
+{
+    mpool_owner_t owner;
+    return mpool_address_map_find((void *)start, NULL, &owner) && !owner.placed &&
+           end <= (uintptr_t)owner.base + owner.size;
+}
+
+/* Rounding stays inside a pool's segment, and within the cache's limit. */
+static mpool_extent_t aligned(const mpool_rcache_t *cache, mpool_extent_t wanted)
+{
+    if (!cache->alignment)
+        return wanted;
+    size_t page = mpool_os_page_size();
+    uintptr_t low = page;
+    uintptr_t high = mpool_rcache_end_of(NULL, SIZE_MAX);
+    mpool_owner_t owner;
+    if (mpool_address_map_find((void *)wanted.start, NULL, &owner)) {
+        low = mpool_round_up((uintptr_t)owner.base, page);
+        high = mpool_round_down((uintptr_t)owner.base + owner.size, page);
+    }
+    low = mpool_min(wanted.start, mpool_max(low, mpool_round_down(wanted.start, cache->alignment)));
+    high = mpool_max(wanted.end, mpool_min(high, mpool_round_up(wanted.end, cache->alignment)));
+    return high - low > cache->max_bytes ? wanted : (mpool_extent_t){low, high, wanted.access};
+}
+
+/*
+ * Makes a held, unpinned region. One that would do may be there already, but be still unpinned or
+ * in doubt. That one stays, and the new one is not kept.
+ */
+static mpool_region_t *open_region(mpool_rcache_t *cache, mpool_extent_t wanted, bool widen,
+                                   size_t shard, bool *crowded)
 {
     mpool_rcache_lock(cache);
-    mpool_region_t *region =
-        mpool_radix_prepare(&cache->tree) ? mpool_regions_take(&cache->regions) : NULL;
+    mpool_region_t *region = mpool_regions_take(&cache->regions);
     if (region) {
-        extent_t extent = merge ? merged_with_overlaps(cache, wanted) : wanted;
-        if (extent.end - extent.start > cache->max_bytes)
-            extent = wanted;
-        region->start = extent.start;
-        region->end = extent.end;
-        region->access = extent.access;
+        const mpool_region_t *around = mpool_rcache_around(cache, wanted);
+        bool redundant = around && !(wanted.access & ~around->access);
+        if (widen && !redundant)
+            wanted = mpool_rcache_merge(cache, around ? wanted : aligned(cache, wanted));
+        region->start = wanted.start;
+        region->end = wanted.end;
+        region->access = wanted.access;
+        MPOOL_STORE(region->monitor, &mpool_no_monitor);
         mpool_region_shard(region, shard)->holds++;
-        region->state = MPOOL_REGION_PINNING;
-        /* As one change, so that no release slips through while its pages are in neither. */
-        mpool_rcache_begin_change(cache);
-        mpool_rcache_drop_range(cache, extent.start, extent.end);
-        mpool_rcache_paint(cache, region, region);
-        mpool_rcache_end_change(cache);
+        bool linked = !redundant && mpool_rcache_link(cache, region);
+        MPOOL_RELEASE(region->state, linked ? MPOOL_REGION_PINNING : MPOOL_REGION_LOOSE);
+        if (!linked && !redundant) {
+            mpool_region_shard(region, shard)->holds--;
+            mpool_rcache_reap(cache, region);
+            region = NULL;
+        }
+        *crowded = !has_room(cache, wanted.end - wanted.start);
     }
     mpool_rcache_unlock(cache);
     return region;
 }
 
-/* Our own pools tell of every release, whatever their memory is. */
-static bool watch(mpool_monitor_t *monitor, const mpool_region_t *region)
+/* Returns the monitor that will hear of the region's release, or NULL. */
+static mpool_monitor_t *watch(mpool_rcache_t *cache, const mpool_region_t *region)
 {
-    mpool_owner_t owner;
-    return mpool_monitor_watch(monitor, (void *)region->start, region->end - region->start) ||
-           (monitor != &mpool_no_monitor &&
-            mpool_address_map_find((void *)region->start, NULL, &owner) &&
-            region->end <= (uintptr_t)owner.base + owner.size);
+    if (region->state != MPOOL_REGION_PINNING)
+        return NULL;
+    if (mpool_rcache_is_in_a_pool(region->start, region->end))
+        return &mpool_no_monitor;
+    mpool_monitor_t *monitors[] = {cache->monitor, cache->backup};
+    for (size_t i = 0; i < MPOOL_COUNT_OF(monitors) && monitors[i]; i++) {
+        if (mpool_monitor_watch(monitors[i], (void *)region->start, region->end - region->start))
+            return monitors[i];
+    }
+    return NULL;
 }
 
 static bool evict_bytes(mpool_rcache_t *cache, size_t size)
 {
     mpool_rcache_lock(cache);
     uint64_t before = cache->stats.bytes;
-    while (before - cache->stats.bytes < size && mpool_rcache_evict(cache))
+    while (before - cache->stats.bytes < size && mpool_rcache_evict(cache, SIZE_MAX))
         continue;
     bool unpins = cache->to_unpin != NULL;
     mpool_rcache_unlock(cache);
@@ -102,11 +127,11 @@ static bool others_made_room(mpool_rcache_t *cache, unsigned long ended_before, 
            mpool_wait(has_ended_more, &(unpins_t){cache, ended_before}, *deadline - now);
 }
 
-static mpool_status_t pin(mpool_rcache_t *cache, mpool_region_t *region, bool will_be_kept,
+static mpool_status_t pin(mpool_rcache_t *cache, mpool_region_t *region, bool needs_room,
                           uint64_t *deadline)
 {
     size_t size = region->end - region->start;
-    if (will_be_kept) {
+    if (needs_room) {
         mpool_rcache_lock(cache);
         make_room(cache, size);
         mpool_rcache_unlock(cache);
@@ -123,18 +148,22 @@ static mpool_status_t pin(mpool_rcache_t *cache, mpool_region_t *region, bool wi
 }
 
 static void close_region(mpool_rcache_t *cache, mpool_region_t *region, bool pinned,
-                         const mpool_monitor_t *watcher, size_t shard)
+                         mpool_monitor_t *watcher, size_t shard)
 {
     size_t size = region->end - region->start;
     mpool_rcache_lock(cache);
     region->pinned = pinned;
-    mpool_region_shard(region, shard)->holds -= !pinned;
+    if (!pinned)
+        mpool_region_shard(region, shard)->holds--;
     cache->stats.misses += pinned;
-    if (pinned && watcher == cache->monitor && region->state == MPOOL_REGION_PINNING &&
-        make_room(cache, size) &&
-        mpool_order_add(&cache->order, region, mpool_rcache_tick(cache))) {
+    bool watched = watcher && (watcher == cache->monitor || watcher == cache->backup ||
+                               watcher == &mpool_no_monitor);
+    if (pinned && watched && region->state == MPOOL_REGION_PINNING && make_room(cache, size) &&
+        region->state == MPOOL_REGION_PINNING) {
+        cache->stats.regions++;
         cache->stats.bytes += size;
-        region->state = MPOOL_REGION_CACHED;
+        MPOOL_STORE(region->monitor, watcher);
+        MPOOL_RELEASE(region->state, MPOOL_REGION_PARKED);
     } else {
         cache->stats.uncached += pinned;
         if (region->state == MPOOL_REGION_PINNING)
@@ -149,19 +178,24 @@ mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uin
 {
     mpool_saved_error_t saved = mpool_error_save();
     uint64_t deadline = 0;
-    /* A merged region may fail where the request alone would not: its neighbour is read-only. */
-    for (bool merge = true;; merge = false) {
-        mpool_region_t *made = open_region(cache, (extent_t){start, end, access}, merge, shard);
+    /* A wider region may fail where the request alone would not: its neighbour is read-only. */
+    for (bool widen = true;; widen = false) {
+        bool crowded = false;
+        mpool_region_t *made =
+            open_region(cache, (mpool_extent_t){start, end, access}, widen, shard, &crowded);
         if (!made)
             return mpool_error_conclude(saved, MPOOL_FAIL_METADATA());
-        bool merged = made->start != start || made->end != end || made->access != access;
-        mpool_monitor_t *monitor = cache->monitor;
-        bool watched = watch(monitor, made);
-        mpool_status_t status = pin(cache, made, watched, &deadline);
-        close_region(cache, made, status == MPOOL_OK, watched ? monitor : NULL, shard);
+        bool wider = made->start != start || made->end != end || made->access != access;
+        mpool_monitor_t *watcher = watch(cache, made);
+        if (wider && !watcher) {
+            close_region(cache, made, false, NULL, shard);
+            continue;
+        }
+        mpool_status_t status = pin(cache, made, watcher && crowded, &deadline);
+        close_region(cache, made, status == MPOOL_OK, watcher, shard);
         if (status == MPOOL_OK)
             *region = made;
-        if (status == MPOOL_OK || !merged)
+        if (status == MPOOL_OK || !wider)
             return mpool_error_conclude(saved, status);
     }
 }

@@ -39,6 +39,7 @@ mpool_status_t mpool_rcache_hear(const mpool_event_t *event, void *arg)
     if (cache->overflowed || !leave_notice(cache, (uintptr_t)event->base, end))
         cache->overflowed = true;
     cache->announced++;
+    mpool_unpinner_wake(&cache->unpinner);
     return MPOOL_OK;
 }
 

@@ -6,7 +6,7 @@
 #ifndef MPOOL_RCACHE_REGION_H
 #define MPOOL_RCACHE_REGION_H
 
-#include "util/compiler.h"
+#include "monitor/monitor.h"
 
 #include <mpool/rcache.h>
 
@@ -14,7 +14,8 @@
 #define MPOOL_REGIONS_PER_CHUNK 64U
 
 typedef enum {
-    MPOOL_REGION_CACHED,  /* in the tree and the LRU order; the only state that a hit accepts */
+    MPOOL_REGION_CACHED,  /* in the tree and the LRU order */
+    MPOOL_REGION_PARKED,  /* cached, but out of the order until a put, so that eviction skips it */
     MPOOL_REGION_PINNING, /* in the tree, so that a release during `pin` is noticed */
     MPOOL_REGION_LOOSE,   /* out of the cache, to be unpinned when its last holder puts it */
     MPOOL_REGION_SPARE
@@ -30,7 +31,8 @@ struct mpool_region {
     unsigned access;
     uintptr_t start, end;
     void *key;
-    bool pinned; /* by this process */
+    _Atomic(mpool_monitor_t *) monitor; /* the one that a hit must find drained */
+    bool pinned;                        /* by this process */
     size_t order_index;
     mpool_region_t *next; /* among the spare ones, or those to unpin */
 };

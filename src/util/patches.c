@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define COMPARED_BYTES 16
+#define COMPARED_BYTES 32
 
 typedef struct {
     const void *code;

@@ -10,7 +10,6 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -129,18 +128,62 @@ static void make_fail(unsigned call, unsigned mask, unsigned bits, unsigned erro
         SKIP("this kernel has no seccomp filters");
 }
 
+static void use(mpool_rcache_t *cache, void *address)
+{
+    mpool_region_t *region = NULL;
+    OK(mpool_rcache_get(cache, address, 64, 0, &region));
+    mpool_rcache_put(cache, region);
+}
+
+TEST(an_unmap_in_flight_costs_a_registration_and_not_the_cache)
+{
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    mpool_rcache_t *cache = new_cache("monitor=userfaultfd", &registrar);
+    void *mapped = map_pages(NULL, BUFFER);
+    void *pooled = must_alloc(NULL, 64);
+    use(cache, mapped);
+    use(cache, pooled);
+    make_fail(SYS_ioctl, UINT32_MAX, UFFDIO_WRITEPROTECT, EAGAIN);
+    use(cache, mapped);
+    use(cache, pooled);
+    mpool_rcache_stats_t stats = cache_stats(cache);
+    REQUIRE(stats.uncached == 1 && stats.hits == 1 && stats.regions == 2);
+    CONTAINS(stats.monitor, "userfaultfd");
+}
+
+TEST(a_miss_in_a_known_mapping_opens_no_file)
+{
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    mpool_rcache_t *cache = new_cache("monitor=userfaultfd", &registrar);
+    char *mapped = map_pages(NULL, 4 * BUFFER);
+    use(cache, mapped);
+    make_fail(SYS_openat, 0, 0, EPERM);
+    use(cache, mapped + 2 * BUFFER);
+    EQUAL(cache_stats(cache).regions, 2);
+}
+
+TEST(a_sanitizer_keeps_ucx_out)
+{
+    if (!SANITIZED)
+        SKIP("needs a sanitizer");
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    unsetenv("UCX_MEM_EVENTS");
+    new_cache("", &registrar);
+    REQUIRE(!is_library_loaded("libuc"));
+}
+
 TEST(a_kernel_that_never_settles_ends_the_caching_and_not_the_program)
 {
     mpool_registrar_t registrar = ledger_registrar(&ledger);
     mpool_rcache_t *cache = new_cache("monitor=userfaultfd", &registrar);
-    void *block = must_alloc(NULL, 64);
+    void *block = map_pages(NULL, BUFFER);
     capture_stderr();
     for (int i = 0; i < 4; i++) {
-        mpool_region_t *region = NULL;
         if (i == 2)
             make_fail(SYS_ioctl, UINT32_MAX, UFFDIO_WRITEPROTECT, EAGAIN);
-        OK(mpool_rcache_get(cache, block, 64, 0, &region));
-        mpool_rcache_put(cache, region);
+        if (i == 3)
+            usleep(5100000);
+        use(cache, block);
     }
     EQUAL(count_occurrences(captured_stderr(), "never ends"), 1);
     REQUIRE(ledger.pins == 3 && ledger.unpins == 3);
@@ -149,12 +192,11 @@ TEST(a_kernel_that_never_settles_ends_the_caching_and_not_the_program)
 TEST(an_old_kernels_userfaultfd_is_used_only_when_asked_for)
 {
     setenv("UCX_MEM_MMAP_HOOK_MODE", "reloc", 1);
-    if (personality(UNAME26) < 0)
-        SKIP("this kernel can't pose as an old one");
+    make_fail(SYS_ioctl, UINT32_MAX, UFFDIO_WRITEPROTECT, EINVAL);
     mpool_registrar_t registrar = ledger_registrar(&ledger);
     capture_stderr();
     CONTAINS(cache_stats(new_cache("", &registrar)).monitor, "none");
-    CONTAINS(captured_stderr(), "before Linux 5.15");
+    CONTAINS(captured_stderr(), "lost count");
     CONTAINS(cache_stats(new_cache("monitor=userfaultfd", &registrar)).monitor, "userfaultfd");
 }
 
@@ -190,12 +232,9 @@ TEST_EACH(with_no_safe_monitor_it_warns_once_and_caches_nothing, 2, deafness_lab
     EQUAL(count_occurrences(warnings, "no registration is cached"), 1);
     CONTAINS(warnings, HAVE_UCX ? deafness[_i][0] : "built without UCX");
     CONTAINS(warnings, "monitor=manual");
-    void *block = must_alloc(NULL, 64);
-    for (int i = 0; i < 2; i++) {
-        mpool_region_t *region = NULL;
-        OK(mpool_rcache_get(cache, block, 64, 0, &region));
-        mpool_rcache_put(cache, region);
-    }
+    void *block = map_pages(NULL, BUFFER);
+    use(cache, block);
+    use(cache, block);
     REQUIRE(ledger.unpins == 2 && strcmp(cache_stats(cache).monitor, "none") == 0);
     FAILS(mpool_rcache_create("monitor=userfaultfd", &registrar, &cache), MPOOL_ERR_UNAVAILABLE,
           "not allowed");

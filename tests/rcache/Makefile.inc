@@ -1,3 +1,10 @@
+SHELL_TESTS += tests/monitor/ompi.sh
+if HAVE_MPI
+check_PROGRAMS += tests/monitor/ompi_job
+tests_monitor_ompi_job_SOURCES = tests/monitor/ompi.c
+tests_monitor_ompi_job_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
+tests_monitor_ompi_job_LDADD = libmpool.la $(MPI_LIBS) -ldl
+endif
 if HAVE_CHECK
 UNIT_TESTS += tests/rcache/rcache tests/monitor/fake
 if HAVE_URING

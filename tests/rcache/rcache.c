@@ -70,11 +70,118 @@ TEST(overlaps_and_access_are_merged)
     mpool_rcache_stats_t stats = cache_stats(cache);
     REQUIRE(stats.hits == 2 && stats.misses == 4 && stats.regions == 1 && stats.bytes == 4 * PAGE);
     ledger.unpinnable = memory;
-    EQUAL(key_of(memory + 3 * PAGE, 2 * PAGE, 0), 5);
+    EQUAL(key_of(memory + PAGE, 4 * PAGE, 0), 5);
     EQUAL(mpool_last_status(), MPOOL_OK);
     mpool_region_t *region = NULL;
     FAILS(mpool_rcache_get(cache, memory, 1, 0, &region), MPOOL_ERR_SYSTEM, "can't be pinned");
     finish();
+}
+
+static const char *order_label(int index)
+{
+    return (const char *[]){"forwards", "backwards", "scattered"}[index];
+}
+
+TEST_EACH(pieces_that_share_pages_are_pinned_once, 3, order_label)
+{
+    size_t piece = 8 * PAGE;
+    start("monitor=manual", 8 * 64 + 1);
+    for (size_t step = 0; step < 128; step++)
+        key_of(memory + 16 + step * (size_t[]){1, 63, 37}[_i] % 64 * piece, piece, 0);
+    REQUIRE(ledger.pins == 64 && ledger.unpins == 0 && ledger.bytes == 64 * (piece + PAGE));
+    OK(mpool_release_memory(NULL, memory + piece, 1));
+    EQUAL(cache_stats(cache).regions, 62);
+    finish();
+}
+
+TEST(overlapping_regions_are_never_stale_and_never_lost)
+{
+    static size_t pins_at_release[96];
+    uint64_t seed = 1;
+    start("monitor=manual,max_regions=16", 96);
+    for (int step = 0; step < 50000; step++) {
+        size_t first = next_random(&seed) % 80;
+        size_t count = random_size(&seed, 4);
+        size_t pins = ledger.pins;
+        if (step % 9 == 0) {
+            pins_at_release[first] = pins;
+            mpool_release_memory(NULL, memory + first * PAGE, 1);
+        }
+        mpool_region_t *region = hold(memory + first * PAGE, count * PAGE, 0);
+        uintptr_t key = (uintptr_t)mpool_region_key(region);
+        REQUIRE(key <= pins || 2 * mpool_region_size(region) <= 3 * count * PAGE);
+        mpool_rcache_put(cache, region);
+        for (size_t page = first; page < first + count; page++)
+            REQUIRE(key > pins_at_release[page]);
+        EQUAL(key_of(memory + first * PAGE, count * PAGE, 0), key);
+    }
+    finish();
+}
+
+TEST(alignment_rounds_outwards_where_that_can_be_pinned)
+{
+    start("monitor=manual,alignment=1M", 4 * MIB / PAGE);
+    memory += -(uintptr_t)memory % MIB;
+    REQUIRE(key_of_page(40) == 1 && key_of(memory, MIB, 0) == 1 && ledger.bytes == MIB);
+    ledger.unpinnable = memory + MIB;
+    REQUIRE(key_of(memory + 2 * MIB - 1, 1, 0) == 2 && ledger.bytes < 2 * MIB);
+    finish();
+}
+
+TEST(a_region_that_eviction_found_held_can_go_after_its_put)
+{
+    start("monitor=manual,max_regions=1", 3);
+    key_of_page(0);
+    mpool_region_t *held = hold(memory, 1, 0);
+    REQUIRE(key_of_page(1) == 2 && !ledger.live[2]);
+    mpool_rcache_put(cache, held);
+    REQUIRE(key_of_page(2) == 3 && ledger.live[3] && !ledger.live[1]);
+    finish();
+}
+
+MONITORED(unpin_after_needs_no_further_call)
+{
+    char hints[64];
+    snprintf(hints, sizeof hints, "%s,unpin_after=10ms", monitors[_i]);
+    start(hints, 2);
+    for (size_t page = 0; page < 2; page++) {
+        key_of_page(page);
+        munmap(memory + page * PAGE, PAGE);
+        for (int waited = 0; ledger.bytes && waited < 3000; waited++)
+            usleep(1000);
+        EQUAL(ledger.bytes, 0);
+    }
+    finish();
+}
+
+TEST(destroying_a_pool_unpins_its_regions)
+{
+    start("monitor=manual", 1);
+    mpool_t *pool = new_pool(NULL);
+    void *block = must_alloc(pool, 64);
+    REQUIRE(key_of(block, 64, 0) == 1 && key_of_page(0) == 2);
+    OK(mpool_free(pool, block));
+    OK(mpool_destroy(pool, 0));
+    REQUIRE(!ledger.live[1] && ledger.live[2]);
+    finish();
+}
+
+MONITORED(dropping_locked_pages_is_heard)
+{
+    start(monitors[_i], 1);
+    key_of_page(0);
+    if (madvise(memory, PAGE, 24) != 0)
+        SKIP("this kernel has no MADV_DONTNEED_LOCKED");
+    EQUAL(key_of_page(0), 2);
+}
+
+MONITORED(the_destination_of_a_move_is_heard)
+{
+    start(monitors[_i], 1);
+    key_of_page(0);
+    if (mremap(map_pages(NULL, PAGE), PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, memory) != memory)
+        SKIP("this UCX makes MREMAP_FIXED fail");
+    EQUAL(key_of_page(0), 2);
 }
 
 static const char *limit_label(int index)
@@ -112,6 +219,11 @@ TEST(bad_input_is_refused)
     key_of_page(0);
     FAILS(mpool_rcache_create("monitor=usm", &registrar, &other), MPOOL_ERR_BAD_HINT, "mean ucm");
     FAILS(mpool_rcache_create("max_byte=1", &registrar, &other), MPOOL_ERR_BAD_HINT, "max_bytes?");
+    FAILS(mpool_rcache_create("alignment=3M", &registrar, &other), MPOOL_ERR_BAD_HINT,
+          "power of two");
+    FAILS(mpool_rcache_create("unpin_after=5", &registrar, &other), MPOOL_ERR_BAD_HINT, "100ms");
+    FAILS(mpool_rcache_create("monitor=ompi", &registrar, &other), MPOOL_ERR_UNAVAILABLE,
+          "MPI_Init");
     registrar.unpin = NULL;
     FAILS(mpool_rcache_create(NULL, &registrar, &other), MPOOL_ERR_INVALID, "unpin");
     FAILS(mpool_rcache_get(cache, memory, 0, 0, &region), MPOOL_ERR_INVALID, "at least one byte");

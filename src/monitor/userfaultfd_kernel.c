@@ -1,0 +1,116 @@
+#include "monitor/userfaultfd.h"
+#include "util/wait.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define USER_MODE_ONLY 1 /* Linux 5.11; it lets any user open one */
+#define TRIAL_MS 2000
+
+mpool_status_t mpool_userfaultfd_open(int *file)
+{
+    int flags = O_CLOEXEC | O_NONBLOCK;
+    int opened = (int)syscall(SYS_userfaultfd, flags | USER_MODE_ONLY);
+    if (opened < 0 && errno == EINVAL)
+        opened = (int)syscall(SYS_userfaultfd, flags);
+    struct uffdio_api api = {.api = UFFD_API,
+                             .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
+                                         UFFD_FEATURE_EVENT_REMAP};
+    if (opened >= 0 && ioctl(opened, UFFDIO_API, &api) == 0) {
+        *file = opened;
+        return MPOOL_OK;
+    }
+    int error = errno;
+    if (opened >= 0)
+        close(opened);
+    return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                      "userfaultfd is not allowed here (%s); allow it in the container, "
+                      "or " MPOOL_USE_MANUAL_TEXT,
+                      strerror(error));
+}
+
+bool mpool_userfaultfd_register(int file, uintptr_t start, uintptr_t end)
+{
+    struct uffdio_register request = {.range = {start, end - start},
+                                      .mode = UFFDIO_REGISTER_MODE_WP};
+    return ioctl(file, UFFDIO_REGISTER, &request) == 0;
+}
+
+bool mpool_userfaultfd_is_in_flight(int file)
+{
+    struct uffdio_writeprotect nothing = {{0, 0}, 0};
+    return ioctl(file, UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN;
+}
+
+int mpool_start_thread(pthread_t *thread, void *(*body)(void *), void *arg)
+{
+    sigset_t all;
+    sigset_t old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    int error = pthread_create(thread, NULL, body, arg);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    return error;
+}
+
+static void *move_page(void *pages)
+{
+    size_t size = mpool_os_page_size();
+    long moved =
+        syscall(SYS_mremap, pages, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (char *)pages + size);
+    return moved == -1 ? NULL : pages;
+}
+
+static bool await_event(int file)
+{
+    int ready = 0;
+    while ((ready = poll(&(struct pollfd){file, POLLIN, 0}, 1, TRIAL_MS)) < 0 && errno == EINTR)
+        continue;
+    return ready > 0;
+}
+
+static bool skip_event(int file)
+{
+    struct uffd_msg message;
+    return await_event(file) && read(file, &message, sizeof message) > 0;
+}
+
+/* A move puts two events in flight at once. The second must still count after the first is read. */
+bool mpool_userfaultfd_is_exact(void)
+{
+    MPOOL_DEFER_CANCELLATION;
+    size_t size = mpool_os_page_size();
+    int file = -1;
+    char *pages = mpool_os_map_unhooked(2 * size, 0);
+    if (!pages)
+        return false;
+    pthread_t mover;
+    void *moved = NULL;
+    bool started = mpool_userfaultfd_open(&file) == MPOOL_OK &&
+                   mpool_userfaultfd_register(file, (uintptr_t)pages, (uintptr_t)pages + size) &&
+                   mpool_start_thread(&mover, move_page, pages) == 0;
+    bool exact = started && skip_event(file) && await_event(file);
+    if (exact) {
+        exact = mpool_userfaultfd_is_in_flight(file);
+        skip_event(file);
+    }
+    if (file >= 0) {
+        /* A child forked meanwhile keeps the file open, so closing alone might not end the watch.
+         */
+        ioctl(file, UFFDIO_UNREGISTER, &(struct uffdio_range){(uintptr_t)pages + size, size});
+        close(file);
+    }
+    if (started)
+        pthread_join(mover, &moved);
+    /* The page that moved left a hole, which may be someone else's by now. */
+    mpool_os_unmap_unhooked(moved ? pages + size : pages, moved ? size : 2 * size);
+    return exact;
+}
