@@ -78,7 +78,7 @@ bool mpool_mappings_may_add(void)
 {
     static atomic_long calls_left = 256;
     static atomic_bool crowded;
-    if (calls_left-- == 0) {
+    if (calls_left-- <= 0) {
         uint64_t limit = mpool_os_read_number("", "/proc/sys/vm/max_map_count");
         uint64_t count = 0;
         mpool_os_each_line("/proc/self/maps", '\n', count_line, &count);

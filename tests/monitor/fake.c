@@ -162,6 +162,33 @@ TEST(a_miss_in_a_known_mapping_opens_no_file)
     EQUAL(cache_stats(cache).regions, 2);
 }
 
+/* PROCMAP_QUERY; without it each new mapping costs a reading of all the others. */
+static bool can_query_mappings(void)
+{
+    uint64_t query[13] = {sizeof query, 0, (uintptr_t)&ledger};
+    FILE *maps = fopen("/proc/self/maps", "r");
+    bool answers = maps && ioctl(fileno(maps), _IOWR('f', 17, query), query) == 0;
+    return maps && fclose(maps) == 0 && answers;
+}
+
+TEST(watching_leaves_the_process_half_of_its_mappings)
+{
+    char text[32] = "";
+    FILE *file = fopen("/proc/sys/vm/max_map_count", "r");
+    REQUIRE(file && fgets(text, sizeof text, file) && fclose(file) == 0);
+    size_t limit = strtoul(text, NULL, 10);
+    if (limit > 100000 || SANITIZED || !can_query_mappings())
+        SKIP("it would take too long here");
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    mpool_rcache_t *cache = new_cache("monitor=userfaultfd", &registrar);
+    for (size_t i = 0; i < limit + 100; i++) {
+        char *page = map_pages(NULL, 1);
+        *page = 1;
+        use(cache, page);
+    }
+    REQUIRE(cache_stats(cache).regions >= limit / 4);
+}
+
 TEST(a_sanitizer_keeps_ucx_out)
 {
     if (!SANITIZED)

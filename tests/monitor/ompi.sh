@@ -6,7 +6,8 @@
 in_a_job() {
     needs mpi
     [ -z "$SANITIZE" ] || skip "memory hooks and the sanitizers' interceptors exclude each other"
-    OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any \
+    grep -q 'pml: ucx' <(ompi_info) || skip "this is not an Open MPI with UCX"
+    OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_tls=any OMPI_MCA_pml_ucx_devices=any \
         exits 0 "${MPIEXEC:-mpiexec}" -n 1 "$top_builddir/tests/monitor/ompi_job"
     never_says 'no hooks' || skip "this MPI has no memory hooks on"
 }
