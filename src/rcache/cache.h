@@ -129,7 +129,7 @@ static inline void mpool_rcache_begin_change(mpool_rcache_t *cache)
 static inline void mpool_rcache_end_change(mpool_rcache_t *cache)
 {
     if (--cache->change_depth == 0)
-        cache->painting++;
+        MPOOL_RELEASE(cache->painting, MPOOL_LOAD(cache->painting) + 1);
 }
 
 /* The end of a range, kept within the addresses that the tree has. */

@@ -108,7 +108,8 @@ void mpool_rcache_lock(mpool_rcache_t *cache)
     if (cache->inherited)
         mpool_regions_each(&cache->regions, disown, NULL);
     cache->inherited = false;
-    mpool_rcache_apply_notices(cache);
+    if (mpool_rcache_has_notices(cache))
+        mpool_rcache_apply_notices(cache);
 }
 
 void mpool_rcache_unlock(mpool_rcache_t *cache)

@@ -12,8 +12,11 @@ static void paint(mpool_rcache_t *cache, uintptr_t start, uintptr_t end, mpool_r
 
 mpool_region_t *mpool_rcache_first_in(mpool_rcache_t *cache, uintptr_t start, uintptr_t end)
 {
-    void *found = NULL;
-    if (start < end)
+    if (start >= end)
+        return NULL;
+    /* The lookup of one page is much quicker than a search, and often enough. */
+    void *found = mpool_radix_get_page(cache->root, start);
+    if (!found && (start ^ (end - 1)) >> MPOOL_RADIX_PAGE_BITS)
         mpool_radix_find_other(&cache->tree, start >> MPOOL_RADIX_PAGE_BITS,
                                (end - 1) >> MPOOL_RADIX_PAGE_BITS, NULL, &found);
     return found;

@@ -46,8 +46,6 @@ mpool_status_t mpool_rcache_hear(const mpool_event_t *event, void *arg)
 void mpool_rcache_apply_notices(mpool_rcache_t *cache)
 {
     unsigned long announced = cache->announced;
-    if (announced == cache->applied)
-        return;
     if (atomic_exchange(&cache->overflowed, false))
         cache->stats.invalidations +=
             mpool_rcache_drop_range(cache, 0, mpool_rcache_end_of(NULL, SIZE_MAX));
