@@ -171,13 +171,14 @@ MAKES(ucp_config_read, (const char *prefix, const char *file, void *config), pre
 MAKES(ucp_mem_map, (void *context, const void *params, void *memory), context, params, memory)
 MAKES(ucp_rkey_pack, (void *context, void *memory, void *key, void *size), context, memory, key, size)
 MAKES(ucp_ep_rkey_unpack, (void *endpoint, const void *packed, void *key), endpoint, packed, key)
-MAKES(ucm_set_event_handler, (int events, int priority, ucm_event_callback_t hear, void *arg), events, priority, hear, arg)
+/* The handler stays for the life of the process, so it is no leak. */
+SHIM(ucs_status_t, ucm_set_event_handler, (int events, int priority, ucm_event_callback_t hear, void *arg),
+     fails("ucm_set_event_handler") ? UCS_ERR_IO_ERROR : real_ucm_set_event_handler(events, priority, hear, arg))
 ENDS(ucp_config_release, (void *config), config)
 ENDS(ucp_cleanup, (void *context), context)
 ENDS(ucp_mem_unmap, (void *context, void *memory), context, memory)
 ENDS(ucp_rkey_buffer_release, (void *key), key)
 ENDS(ucp_rkey_destroy, (void *key), key)
-ENDS(ucm_unset_event_handler, (int events, ucm_event_callback_t hear, void *arg), events, hear, arg)
 SHIM(ucs_status_t, ucp_mem_query, (void *memory, void *attributes),
      fails("ucp_mem_query") ? UCS_ERR_IO_ERROR : real_ucp_mem_query(memory, attributes))
 #endif
@@ -204,7 +205,6 @@ void *__wrap_dlsym(void *library, const char *symbol)
     OFFER(ucp_mem_unmap);
     OFFER(ucp_rkey_buffer_release);
     OFFER(ucp_rkey_destroy);
-    OFFER(ucm_unset_event_handler);
 #endif
     return found;
 }
