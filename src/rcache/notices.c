@@ -39,14 +39,13 @@ mpool_status_t mpool_rcache_hear(const mpool_event_t *event, void *arg)
     if (cache->overflowed || !leave_notice(cache, (uintptr_t)event->base, end))
         cache->overflowed = true;
     cache->announced++;
+    mpool_unpinner_wake(&cache->unpinner);
     return MPOOL_OK;
 }
 
 void mpool_rcache_apply_notices(mpool_rcache_t *cache)
 {
     unsigned long announced = cache->announced;
-    if (announced == cache->applied)
-        return;
     if (atomic_exchange(&cache->overflowed, false))
         cache->stats.invalidations +=
             mpool_rcache_drop_range(cache, 0, mpool_rcache_end_of(NULL, SIZE_MAX));
