@@ -35,6 +35,7 @@ libmpool_la_SOURCES += src/pool/address_map.c src/pool/address_map.h src/pool/ha
     src/pool/handles.h src/pool/nesting.c src/pool/nesting.h src/pool/observers.c \
     src/pool/observers.h src/pool/pool.c src/pool/pool.h src/pool/request.c src/pool/request.h \
     src/pool/resize.c src/pool/resize.h
+libmpool_la_SOURCES += src/heap/bins.h src/heap/cached.c
 libmpool_la_SOURCES += src/heap/alloc.c src/heap/alloc.h src/heap/cache.c src/heap/cache.h \
     src/heap/central.c src/heap/central.h src/heap/depot.c src/heap/depot.h src/heap/gaps.c \
     src/heap/gaps.h src/heap/heap.h src/heap/heap_internal.h src/heap/module.c src/heap/page_map.c \

@@ -195,7 +195,8 @@ MPOOL_API mpool_status_t mpool_pool_module(mpool_t *pool, const void *block,
 
 /**
  * Makes a module that allocates nothing; the pool's release callbacks hear what this monitor does:
- * "ucm", "userfaultfd" or "manual". From `query`, pass a NULL `module` to ask whether it could.
+ * "ompi", "ucm", "userfaultfd" or "manual". From `query`, pass a NULL `module` to ask whether it
+ * could.
  */
 MPOOL_API mpool_status_t mpool_monitor_create(const mpool_request_t *request, const char *monitor,
                                               mpool_module_t **module);

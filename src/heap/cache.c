@@ -1,14 +1,13 @@
 /* How much each bin may hold. A bin grows when it overflows, while the cache's budget lasts. */
 #include "heap/cache.h"
 
+#include "heap/bins.h"
 #include "heap/depot.h"
 #include "heap/retention.h"
 #include "heap/runs.h"
 #include "util/os.h"
 
 #include <unistd.h>
-
-#define FROZEN ((intptr_t)1 << 62) /* added to `bottom` */
 
 #define MOST_BLOCKS 2048U
 #define FIRST_BIN_BYTES (32 * MPOOL_KIB) /* and the most that a refill takes from a slab */
@@ -21,31 +20,9 @@ mpool_thread_t mpool_no_thread;
 MPOOL_THREAD_LOCAL mpool_thread_t *mpool_this_thread = &mpool_no_thread;
 uint8_t mpool_class_table[MPOOL_LARGEST_SMALL / 16];
 
-static mpool_cache_t *cache_of(mpool_list_t *link)
-{
-    return MPOOL_CONTAINER_OF(link, mpool_cache_t, link);
-}
-
-static intptr_t bottom_of(const mpool_bin_t *bin)
-{
-    return MPOOL_LOAD(bin->bottom) & ~FROZEN;
-}
-
-/* A pop that is about to fail leaves `top` below `bottom`. */
-static size_t count_of(const mpool_bin_t *bin)
-{
-    intptr_t bytes = MPOOL_ACQUIRE(bin->top) - bottom_of(bin);
-    return bytes > 0 ? (size_t)(bytes / MPOOL_BIN_STEP) : 0;
-}
-
 static mpool_block_t *array_of(const mpool_bin_t *bin)
 {
     return (mpool_block_t *)(MPOOL_LOAD(bin->limit) - bin->capacity * MPOOL_BIN_STEP);
-}
-
-static mpool_block_t *blocks_of(const mpool_bin_t *bin)
-{
-    return (mpool_block_t *)bottom_of(bin);
 }
 
 static void set_capacity(mpool_cache_t *cache, size_t size_class, size_t capacity)
@@ -65,9 +42,9 @@ static void take_oldest(mpool_cache_t *cache, size_t size_class, size_t count, b
     if (count == 0)
         return;
     if (size_class < MPOOL_CLASSES && recent)
-        mpool_depot_put(cache->arena, size_class, blocks_of(bin), count);
+        mpool_depot_put(cache->arena, size_class, mpool_bin_blocks(bin), count);
     else
-        mpool_central_give(cache->arena->heap, blocks_of(bin), count, recent);
+        mpool_central_give(cache->arena->heap, mpool_bin_blocks(bin), count, recent);
     MPOOL_STORE(bin->bottom, MPOOL_LOAD(bin->bottom) + (intptr_t)count * MPOOL_BIN_STEP);
 }
 
@@ -81,11 +58,11 @@ static void place_blocks(mpool_bin_t *bin, mpool_block_t *array, size_t count)
 
 static void compact(mpool_bin_t *bin)
 {
-    size_t count = count_of(bin);
-    if (blocks_of(bin) == array_of(bin))
+    size_t count = mpool_bin_count(bin);
+    if (mpool_bin_blocks(bin) == array_of(bin))
         return;
     if (count)
-        memmove(array_of(bin), blocks_of(bin), count * sizeof(mpool_block_t));
+        memmove(array_of(bin), mpool_bin_blocks(bin), count * sizeof(mpool_block_t));
     place_blocks(bin, array_of(bin), count);
 }
 
@@ -98,7 +75,7 @@ static bool shrink_bins(mpool_cache_t *cache, bool to_nothing)
         if (!bin->length)
             continue;
         size_t capacity = to_nothing ? 0 : bin->capacity / 2;
-        size_t count = count_of(bin);
+        size_t count = mpool_bin_count(bin);
         take_oldest(cache, size_class, count - mpool_min(count, capacity), true);
         set_capacity(cache, size_class, capacity);
     }
@@ -121,7 +98,7 @@ void mpool_cache_age(mpool_cache_t *cache)
             (uint16_t)(MPOOL_LOAD(bin->pops) + MPOOL_LOAD(bin->top) / MPOOL_BIN_STEP * 31);
         bool was_used = digest != cache->seen[size_class];
         cache->seen[size_class] = digest;
-        take_oldest(cache, size_class, count_of(bin) / (was_used ? 2 : 1), was_used);
+        take_oldest(cache, size_class, mpool_bin_count(bin) / (was_used ? 2 : 1), was_used);
         if (!was_used)
             set_capacity(cache, size_class, 0);
     }
@@ -132,11 +109,11 @@ static void resize_bin(mpool_cache_t *cache, size_t size_class, size_t capacity)
 {
     mpool_bin_t *bin = &cache->bins[size_class];
     if (capacity > bin->length) {
-        mpool_block_t *array = mpool_metadata_grow(array_of(bin), count_of(bin) * sizeof *array,
-                                                   capacity * sizeof *array);
+        mpool_block_t *array = mpool_metadata_grow(
+            array_of(bin), mpool_bin_count(bin) * sizeof *array, capacity * sizeof *array);
         if (!array)
             return;
-        place_blocks(bin, array, count_of(bin));
+        place_blocks(bin, array, mpool_bin_count(bin));
         bin->length = (uint16_t)capacity;
     }
     set_capacity(cache, size_class, capacity);
@@ -190,7 +167,7 @@ static size_t prepare_bin(mpool_cache_t *cache, const mpool_cut_t *cut, size_t i
     size_t capacity = bin->capacity;
     if (capacity < MOST_BLOCKS && (in_depot > capacity + 1 || (capacity == 0 && cut->blocks > 1)))
         grow_bin(cache, cut->size_class);
-    return bin->capacity - mpool_min(bin->capacity, count_of(bin));
+    return bin->capacity - mpool_min(bin->capacity, mpool_bin_count(bin));
 }
 
 void mpool_cache_count_miss(mpool_cache_t *cache, mpool_heap_t *heap)
@@ -209,7 +186,7 @@ mpool_taken_t mpool_cache_refill(mpool_cache_t *cache, mpool_arena_t *arena, con
     /* In the cache, a block would no longer be known to be fresh. */
     size_t room = cache && is_small && !cut->zeroed ? prepare_bin(cache, cut, in_depot) : 0;
     mpool_bin_t *bin = room ? &cache->bins[cut->size_class] : NULL;
-    mpool_block_t *blocks = bin ? blocks_of(bin) + count_of(bin) : block;
+    mpool_block_t *blocks = bin ? mpool_bin_blocks(bin) + mpool_bin_count(bin) : block;
     size_t count = mpool_max(room, 1);
     mpool_taken_t taken = take_blocks(arena, cut, in_depot, blocks, &count, dirty);
     if (taken != MPOOL_TAKEN)
@@ -235,7 +212,7 @@ static bool is_draining(mpool_cache_t *cache)
 void mpool_cache_drop_large(mpool_cache_t *cache)
 {
     mpool_bin_t *bin = &cache->bins[MPOOL_LARGE_CLASS];
-    take_oldest(cache, MPOOL_LARGE_CLASS, count_of(bin), true);
+    take_oldest(cache, MPOOL_LARGE_CLASS, mpool_bin_count(bin), true);
     compact(bin);
 }
 
@@ -252,11 +229,12 @@ static void make_room(mpool_cache_t *cache, size_t size_class)
         resize_bin(cache, size_class, 1);
     } else if (size_class < MPOOL_CLASSES) {
         compact(bin);
-        if (count_of(bin) >= bin->capacity && bin->capacity < MOST_BLOCKS)
+        if (mpool_bin_count(bin) >= bin->capacity && bin->capacity < MOST_BLOCKS)
             grow_bin(cache, size_class);
-        if (count_of(bin) >= bin->capacity)
+        if (mpool_bin_count(bin) >= bin->capacity)
             take_oldest(cache, size_class,
-                        count_of(bin) - mpool_min(count_of(bin), bin->capacity / 2), true);
+                        mpool_bin_count(bin) - mpool_min(mpool_bin_count(bin), bin->capacity / 2),
+                        true);
         compact(bin);
     }
 }
@@ -264,8 +242,8 @@ static void make_room(mpool_cache_t *cache, size_t size_class)
 static bool follows_its_like(const mpool_cache_t *cache, const mpool_block_t *block)
 {
     const mpool_bin_t *bin = &cache->bins[MPOOL_LARGE_CLASS];
-    return count_of(bin) &&
-           mpool_span_of_single(blocks_of(bin))->size == mpool_span_of_single(block)->size;
+    return mpool_bin_count(bin) &&
+           mpool_span_of_single(mpool_bin_blocks(bin))->size == mpool_span_of_single(block)->size;
 }
 
 void mpool_cache_overflow(mpool_cache_t *cache, mpool_heap_t *heap, size_t size_class,
@@ -306,48 +284,14 @@ void mpool_cache_destroy(mpool_cache_t *cache)
     mpool_metadata_free(cache);
 }
 
-/* Spans can't change under the lock, so a large block's entry leads to one even as it is replaced.
- */
-static uint64_t bytes_in(const mpool_bin_t *bin, size_t size_class, size_t count)
-{
-    if (size_class < MPOOL_CLASSES || count == 0)
-        return count * mpool_class_size(size_class);
-    mpool_block_t large = {.state = __atomic_load_n(&blocks_of(bin)->state, __ATOMIC_RELAXED)};
-    return mpool_span_of_single(&large)->size;
-}
-
-uint64_t mpool_heap_cached_bytes(mpool_heap_t *heap)
-{
-    uint64_t bytes = 0;
-    MPOOL_LIST_EACH (at, &heap->caches) {
-        const mpool_bin_t *bins = cache_of(at)->bins;
-        for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
-            if (bins[size_class].length)
-                bytes += bytes_in(&bins[size_class], size_class, count_of(&bins[size_class]));
-        }
-    }
-    return bytes;
-}
-
-void mpool_cache_count(const mpool_cache_t *cache, mpool_stats_t *stats)
-{
-    for (size_t size_class = 0; size_class < MPOOL_NO_CLASS; size_class++) {
-        const mpool_bin_t *bin = &cache->bins[size_class];
-        size_t count = count_of(bin);
-        stats->allocations += MPOOL_LOAD(bin->pops);
-        stats->live_blocks -= count;
-        stats->in_use -= bytes_in(bin, size_class, count);
-    }
-}
-
 /* A bin without an array has nothing to pop, and gets one only under the lock. */
 static void set_frozen(mpool_heap_t *heap, intptr_t frozen)
 {
     MPOOL_LIST_EACH (at, &heap->caches) {
-        for (mpool_bin_t *bin = cache_of(at)->bins; bin < cache_of(at)->bins + MPOOL_NO_CLASS;
-             bin++) {
+        for (mpool_bin_t *bin = mpool_cache_of(at)->bins;
+             bin < mpool_cache_of(at)->bins + MPOOL_NO_CLASS; bin++) {
             if (bin->length)
-                MPOOL_RELEASE(bin->bottom, bottom_of(bin) | frozen);
+                MPOOL_RELEASE(bin->bottom, mpool_bin_bottom(bin) | frozen);
         }
     }
 }
@@ -357,10 +301,10 @@ void mpool_caches_freeze(mpool_heap_t *heap)
     MPOOL_ASSERT_HELD(MPOOL_LOCK_HEAP);
     bool others = false;
     MPOOL_LIST_EACH (at, &heap->caches)
-        others |= cache_of(at) != mpool_cache_at(cache_of(at)->arena->slot);
+        others |= mpool_cache_of(at) != mpool_cache_at(mpool_cache_of(at)->arena->slot);
     if (!others)
         return;
-    set_frozen(heap, FROZEN);
+    set_frozen(heap, MPOOL_BIN_FROZEN);
     /* If the process has forbidden membarrier since the start, time drains the store buffers too.
      */
     MPOOL_DEFER_CANCELLATION;
@@ -378,7 +322,7 @@ bool mpool_caches_reclaim(mpool_heap_t *heap)
     bool reclaimed = false;
     mpool_caches_freeze(heap);
     MPOOL_LIST_EACH (at, &heap->caches)
-        reclaimed |= mpool_cache_empty(cache_of(at));
+        reclaimed |= mpool_cache_empty(mpool_cache_of(at));
     mpool_caches_thaw(heap);
     return mpool_depots_empty(heap) || reclaimed;
 }

@@ -5,6 +5,7 @@
  */
 #include "heap/decay.h"
 
+#include "heap/bins.h"
 #include "heap/cache.h"
 #include "heap/depot.h"
 #include "heap/gaps.h"
@@ -21,11 +22,6 @@
 /* Resident pages may pass the recent use by this share and this much. */
 #define DIRTY_SHARE 4
 #define DIRTY_SLACK (4 * MPOOL_MIB)
-
-static mpool_cache_t *cache_of(mpool_list_t *link)
-{
-    return MPOOL_CONTAINER_OF(link, mpool_cache_t, link);
-}
 
 void mpool_decay_check_caches(mpool_heap_t *heap, size_t size)
 {
@@ -66,7 +62,7 @@ static MPOOL_NOINLINE uint64_t sweep(mpool_heap_t *heap, uint64_t now)
     mpool_decay_t *decay = &heap->decay;
     mpool_caches_freeze(heap);
     MPOOL_LIST_EACH (at, &heap->caches)
-        mpool_cache_age(cache_of(at));
+        mpool_cache_age(mpool_cache_of(at));
     mpool_caches_thaw(heap);
     mpool_depots_empty(heap);
     mpool_headroom_release(heap, MPOOL_HEADROOM_UNUSED);

@@ -1,5 +1,6 @@
 #include "heap/threads.h"
 
+#include "heap/bins.h"
 #include "heap/retention.h"
 #include "util/error.h"
 #include "util/log.h"
@@ -16,11 +17,6 @@ static mpool_list_t parents_caches = MPOOL_LIST_INIT(parents_caches); /* of no u
 static uint32_t *vacant_slots;
 static uint32_t vacant_count, slots_made = MPOOL_NEAR_SLOTS, slot_capacity; /* of far slots */
 static uint32_t vacant_near_slots = ~1U;                                    /* a bit for each */
-
-static mpool_cache_t *cache_of(mpool_list_t *link)
-{
-    return MPOOL_CONTAINER_OF(link, mpool_cache_t, link);
-}
 
 static void set_slot(mpool_cache_t *cache, mpool_cache_t *value)
 {
@@ -99,7 +95,7 @@ void mpool_threads_after_fork(mpool_mutex_t *lock)
     MPOOL_LIST_EACH (at, &heap->caches) {
         if (heap->pool->state != MPOOL_POOL_FORKED)
             continue;
-        set_slot(cache_of(at), NULL);
+        set_slot(mpool_cache_of(at), NULL);
         mpool_list_remove(at);
         mpool_list_append(&parents_caches, at);
     }
@@ -154,8 +150,8 @@ void mpool_threads_remove_heap(mpool_heap_t *heap)
     mpool_lock(MPOOL_LOCK_THREADS);
     mpool_mutex_lock(&heap->lock);
     MPOOL_LIST_EACH (at, &heap->caches) {
-        set_slot(cache_of(at), NULL);
-        mpool_cache_destroy(cache_of(at));
+        set_slot(mpool_cache_of(at), NULL);
+        mpool_cache_destroy(mpool_cache_of(at));
     }
     mpool_mutex_unlock(&heap->lock);
     for (unsigned i = 0; i < heap->arena_count; i++)

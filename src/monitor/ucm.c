@@ -7,6 +7,7 @@
 #include "util/patches.h"
 #include "util/text.h"
 #include "util/ucx_loader.h"
+#include "util/wait.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -78,21 +79,68 @@ static mpool_status_t load(void)
     return mpool_hooks_load();
 }
 
+enum {
+    DEAF,
+    ASKING,
+    LISTENING
+};
+static atomic_int handler_state;
+
 /*
  * The handler stays for good. Removing it takes UCX's lock for writing, which waits for every unmap
  * in progress, and in a forked child for ever.
  */
+static void *set_handler(void *flags)
+{
+    ucs_status_t status = api.ucm_set_event_handler(EVENTS | (int)(intptr_t)flags, BEFORE_THE_CALL,
+                                                    on_event, &mpool_ucm_monitor);
+    handler_state = status == UCS_OK ? LISTENING : DEAF;
+    mpool_signal();
+    return NULL;
+}
+
+static bool has_answered(const void *unused)
+{
+    (void)unused;
+    return handler_state != ASKING;
+}
+
+/* Adding takes that lock too, and threads that keep unmapping starve it, so another thread waits.
+ */
+static mpool_status_t join_hooks(void)
+{
+    if (handler_state == DEAF) {
+        pthread_t thread;
+        handler_state = ASKING;
+        int error = mpool_start_thread(&thread, set_handler, (void *)UCM_EVENT_FLAG_NO_INSTALL);
+        if (error) {
+            handler_state = DEAF;
+            return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't start a thread to join UCX's hooks: %s",
+                              strerror(error));
+        }
+        pthread_detach(thread);
+    }
+    return mpool_wait(has_answered, NULL, MPOOL_PATIENCE)
+               ? MPOOL_OK
+               : MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                            "UCX takes no listener while other threads keep unmapping; try again "
+                            "later, or use monitor=userfaultfd");
+}
+
 static mpool_status_t start(void)
 {
-    static bool listening;
+    mpool_status_t status = MPOOL_OK;
     /* A patch that is there is UCX's own, or the host's; the proof shows if its events arrive. */
-    int flags = mpool_libc_has_memory_hooks() ? UCM_EVENT_FLAG_NO_INSTALL : 0;
-    if (!listening && api.ucm_set_event_handler(EVENTS | flags, BEFORE_THE_CALL, on_event,
-                                                &mpool_ucm_monitor) != UCS_OK)
+    if (mpool_libc_has_memory_hooks())
+        status = join_hooks();
+    else if (handler_state == DEAF)
+        set_handler(NULL);
+    if (status != MPOOL_OK)
+        return status;
+    if (handler_state != LISTENING)
         return MPOOL_FAIL(
             MPOOL_ERR_UNAVAILABLE,
             "UCX gives no memory events; unset UCX_MEM_EVENTS, or " MPOOL_USE_MANUAL_TEXT);
-    listening = true;
     return mpool_libc_is_patched("munmap") ? mpool_hooks_start(&mpool_ucm_monitor)
                                            : fail_hook_mode();
 }

@@ -4,8 +4,6 @@
 
 #include "monitor/monitor.h"
 
-#include <pthread.h>
-
 mpool_status_t mpool_userfaultfd_open(int *file);
 bool mpool_userfaultfd_register(int file, uintptr_t start, uintptr_t end);
 
@@ -14,8 +12,5 @@ bool mpool_userfaultfd_is_in_flight(int file);
 
 /* Tries whether the kernel counts releases in flight. Old ones keep a flag, which clears early. */
 bool mpool_userfaultfd_is_exact(void);
-
-/* As pthread_create(), but the host's signals are not for the new thread. */
-int mpool_start_thread(pthread_t *thread, void *(*body)(void *), void *arg);
 
 #endif

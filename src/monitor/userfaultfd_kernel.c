@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -48,17 +47,6 @@ bool mpool_userfaultfd_is_in_flight(int file)
 {
     struct uffdio_writeprotect nothing = {{0, 0}, 0};
     return ioctl(file, UFFDIO_WRITEPROTECT, &nothing) != 0 && errno == EAGAIN;
-}
-
-int mpool_start_thread(pthread_t *thread, void *(*body)(void *), void *arg)
-{
-    sigset_t all;
-    sigset_t old;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-    int error = pthread_create(thread, NULL, body, arg);
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
-    return error;
 }
 
 static void *move_page(void *pages)

@@ -1,6 +1,5 @@
 #include "rcache/unpinner.h"
 
-#include "monitor/userfaultfd.h"
 #include "util/error.h"
 #include "util/text.h"
 

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
+#include <signal.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -43,6 +44,17 @@ bool mpool_wait(mpool_condition_fn holds, const void *arg, uint64_t timeout)
     sleepers--;
     errno = host_errno;
     return held;
+}
+
+int mpool_start_thread(pthread_t *thread, void *(*body)(void *), void *arg)
+{
+    sigset_t all;
+    sigset_t old;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    int error = pthread_create(thread, NULL, body, arg);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    return error;
 }
 
 /* Either this sees the sleeper, or the sleeper sees the condition. */

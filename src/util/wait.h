@@ -21,6 +21,9 @@ bool mpool_wait(mpool_condition_fn holds, const void *arg, uint64_t timeout);
  */
 void mpool_signal(void);
 
+/* As pthread_create(), but the host's signals are not for the new thread. */
+int mpool_start_thread(pthread_t *thread, void *(*body)(void *), void *arg);
+
 /* Holds off pthread_cancel() to the end of the enclosing block. */
 #define MPOOL_DEFER_CANCELLATION                                                                   \
     __attribute__((cleanup(mpool_cancellation_restore), unused)) int cancel_state =                \

@@ -2,6 +2,7 @@
 #include "../support/ledger.h"
 #include "../support/releases.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -265,6 +266,47 @@ TEST_EACH(with_no_safe_monitor_it_warns_once_and_caches_nothing, 2, deafness_lab
     REQUIRE(ledger.unpins == 2 && strcmp(cache_stats(cache).monitor, "none") == 0);
     FAILS(mpool_rcache_create("monitor=userfaultfd", &registrar, &cache), MPOOL_ERR_UNAVAILABLE,
           "not allowed");
+}
+
+static atomic_int inside_hook;
+
+static void stay_inside(int type, void *event, void *arg)
+{
+    (void)type, (void)event, (void)arg;
+    if (atomic_compare_exchange_strong(&inside_hook, &(int){0}, 1)) {
+        while (inside_hook == 1)
+            usleep(1000);
+    }
+}
+
+static void *unmap_in_thread(void *page)
+{
+    munmap(page, 4096);
+    return NULL;
+}
+
+TEST(a_thread_inside_ucxs_hooks_does_not_hold_up_the_first_cache)
+{
+    need_ucm();
+    int (*set_handler)(int, int, void (*)(int, void *, void *), void *) = NULL;
+    *(void **)&set_handler = dlsym(dlopen("libucs.so.0", RTLD_NOW), "ucm_set_event_handler");
+    const int vm_unmapped = 1 << 17;
+    inside_hook = 2;
+    REQUIRE(set_handler && set_handler(vm_unmapped, 0, stay_inside, NULL) == 0);
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    OK(mpool_rcache_destroy(new_cache("monitor=manual", &registrar)));
+    void *page = map_pages(NULL, 4096);
+    pthread_t thread;
+    inside_hook = 0;
+    REQUIRE(pthread_create(&thread, NULL, unmap_in_thread, page) == 0);
+    while (!inside_hook)
+        usleep(1000);
+    mpool_rcache_t *cache = NULL;
+    FAILS(mpool_rcache_create("monitor=ucm", &registrar, &cache), MPOOL_ERR_UNAVAILABLE,
+          "keep unmapping");
+    inside_hook = 2;
+    pthread_join(thread, NULL);
+    ck_assert_str_eq(cache_stats(new_cache("monitor=ucm", &registrar)).monitor, "ucm");
 }
 
 TEST(the_default_is_ucm_and_without_ucx_userfaultfd)
