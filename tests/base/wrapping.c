@@ -155,6 +155,7 @@ TEST(a_source_maps_without_a_pool)
     memset(segment.base, 1, segment.size);
     REQUIRE(!mpool_find(segment.base));
     source.unmap(source.arg, &segment);
+    source.close(source.arg);
     FAILS(mpool_source_open("fallback=yes", &source), MPOOL_ERR_BAD_HINT, "no fallback");
     FAILS(mpool_source_open("mpool=fake,monitor=manual", &source), MPOOL_ERR_NOT_SUPPORTED,
           "no source");
