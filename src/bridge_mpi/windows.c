@@ -174,8 +174,10 @@ static bool allocate_and_place(call_t *call)
     if (!places ||
         mpool_place_ahead(part->pool, (size_t)part->size, have_mpi_allocate, call) != MPOOL_OK)
         have_mpi_allocate(call);
-    if (call->own_result != MPI_SUCCESS)
+    if (call->own_result != MPI_SUCCESS) {
+        agree(call); /* processes on which it succeeded are waiting there */
         return true;
+    }
     if (!is_aligned(call)) {
         mpool_set_error(MPOOL_ERR_NOT_SUPPORTED, "MPI's own window is not aligned to %zu",
                         call->args.align);

@@ -8,6 +8,7 @@
 #include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
 #include <malloc.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
