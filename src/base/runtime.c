@@ -188,6 +188,7 @@ mpool_status_t mpool_param_set(const char *name, const char *value)
 {
     if (!name || !*name)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "mpool_param_set needs a parameter's name");
+    mpool_locks_install(); /* the malloc bridge counts on this, before any constructor has run */
     mpool_lock(MPOOL_LOCK_RUNTIME);
     mpool_status_t status =
         current ? MPOOL_FAIL(MPOOL_ERR_STATE,

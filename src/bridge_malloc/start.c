@@ -2,6 +2,7 @@
 #include "../bridge_mpi/pools.h"
 #include "bridge.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <mpool/param.h>
 #include <pthread.h>
@@ -23,7 +24,8 @@ static size_t size_param(const char *name, size_t unset)
 
 static void before_fork(void)
 {
-    child_lacks_heap = !(mpool_capabilities(mpool_malloc_pool) & MPOOL_CAN_FORK);
+    mpool_t *pool = mpool_malloc_pool;
+    child_lacks_heap = pool && !(mpool_capabilities(pool) & MPOOL_CAN_FORK);
 }
 
 static void warn_after_fork(void)
@@ -43,6 +45,41 @@ static void resume_child(void)
 {
     if (child_lacks_heap)
         mpool_malloc_least = SIZE_MAX;
+}
+
+/* Setting a parameter also installs mpool's fork handlers, unless that is under way. */
+static void prepare_mpool(void)
+{
+    static atomic_bool has_begun;
+    if (!atomic_exchange(&has_begun, true))
+        mpool_param_set("mpool_base_inherit", "yes");
+}
+
+static void add_fork_handlers(void)
+{
+    static atomic_bool has_begun;
+    if (!atomic_exchange(&has_begun, true))
+        pthread_atfork(before_fork, NULL, resume_child);
+}
+
+typedef int register_fn(void (*before)(void), void (*parent)(void), void (*child)(void),
+                        void *library);
+
+/*
+ * What glibc's pthread_atfork calls. A library that starts before mpool may have handlers that
+ * allocate, or wait for threads that do. They run outside mpool's locks only if mpool's come first.
+ */
+MPOOL_API register_fn __register_atfork; // NOLINT(bugprone-reserved-identifier)
+int __register_atfork(void (*before)(void), void (*parent)(void), void (*child)(void),
+                      void *library)
+{
+    static _Atomic(register_fn *) next;
+    if (!next)
+        next = __extension__(register_fn *) dlsym(RTLD_NEXT, "__register_atfork");
+    prepare_mpool();
+    int error = next(before, parent, child, library);
+    add_fork_handlers(); /* right after the first to get here, which are mpool's */
+    return error;
 }
 
 /* The programs that a served one starts are served too, and can't all write to one file. */
@@ -71,7 +108,8 @@ static mpool_status_t open_pool(mpool_t **pool)
 
 static mpool_status_t start(void)
 {
-    mpool_param_set("mpool_base_inherit", "yes");
+    prepare_mpool();
+    add_fork_handlers();
     choose_own_trace();
     mpool_status_t status = mpool_init();
     bool serves_malloc = status == MPOOL_OK && mpool_bridge_serves("malloc", true);
@@ -89,7 +127,7 @@ static mpool_status_t start(void)
         return MPOOL_FAIL(MPOOL_ERR_BAD_PARAM,
                           "mpool_base_malloc_max is below mpool_base_malloc_min");
     mpool_malloc_pool = pool;
-    pthread_atfork(before_fork, warn_after_fork, resume_child);
+    pthread_atfork(NULL, warn_after_fork, NULL);
     mpool_malloc_least = least ? least : 1;
     return MPOOL_OK;
 }

@@ -40,6 +40,27 @@ a_child_gets_a_copy_or_a_warning() {
     says "warning: the program has forked.*can't be copied for a child"
 }
 
+# A library that another one needs starts before mpool does, as OpenBLAS does behind libblas.
+fork_handlers_of_any_library_may_allocate() {
+    cat >inner.c <<END
+#include <pthread.h>
+#include <stdlib.h>
+static void allocate(void) { char *volatile block = malloc(3 << 20); *block = 1; free(block); }
+__attribute__((constructor)) static void start(void) { pthread_atfork(allocate, allocate, allocate); }
+END
+    cat >main.c <<END
+#include <sys/wait.h>
+#include <unistd.h>
+int main(void) { int status = 0; if (fork()) wait(&status); return status != 0; }
+END
+    local link=(-L. "-Wl,--no-as-needed,-rpath,$PWD")
+    $CC -shared -fPIC -pthread inner.c -o libinner.so
+    $CC -shared -x c /dev/null -o libouter.so "${link[@]}" -linner
+    $CC main.c -o main "${link[@]}" -louter
+    exits 0 timeout 10 mpool_run --serve malloc ./main
+    exits 0 timeout 10 mpool_run --serve malloc --hints "type=pmem,dir=$PWD" ./main
+}
+
 what_cannot_be_served_is_refused_at_the_start() {
     exits 1 mpool_run --serve malloc --hints monitor=manual touch ran
     says "can't serve the memory of touch: this fake pool has no memory that the CPU can touch"
@@ -141,7 +162,7 @@ for test in it_behaves_as_the_c_library_does a_full_pool_gives_null_and_one_mess
     a_child_gets_a_copy_or_a_warning what_cannot_be_served_is_refused_at_the_start \
     everyday_programs_give_the_same_output the_report_agrees_with_the_kernel \
     hints_that_reach_nothing_are_warned_of a_lone_program_has_a_summary_too \
-    the_advised_size_leaves_room_for_gaps; do
+    the_advised_size_leaves_room_for_gaps fork_handlers_of_any_library_may_allocate; do
     check "$test" served "$test"
 done
 for other in libtcmalloc_minimal.so.4 libjemalloc.so.2 libmimalloc.so.2; do
