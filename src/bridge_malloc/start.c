@@ -22,8 +22,18 @@ static size_t size_param(const char *name, size_t unset)
     return mpool_param_get(name, &param) == MPOOL_OK && *param.value ? (size_t)param.number : unset;
 }
 
+/* glibc's recursive lock on its list of streams. */
+/* NOLINTBEGIN(bugprone-reserved-identifier) */
+__attribute__((weak)) void _IO_list_lock(void);
+__attribute__((weak)) void _IO_list_unlock(void);
+__attribute__((weak)) void _IO_list_resetlock(void);
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+/* fork would take that lock after mpool's, but its holder may be waiting for a malloc to end. */
 static void before_fork(void)
 {
+    if (_IO_list_lock)
+        _IO_list_lock();
     mpool_t *pool = mpool_malloc_pool;
     child_lacks_heap = pool && !(mpool_capabilities(pool) & MPOOL_CAN_FORK);
 }
@@ -41,8 +51,16 @@ static void warn_after_fork(void)
             (unsigned long long)stats.live_blocks, mpool_pool_hints(mpool_malloc_pool));
 }
 
+static void resume_parent(void)
+{
+    if (_IO_list_unlock)
+        _IO_list_unlock();
+}
+
 static void resume_child(void)
 {
+    if (_IO_list_resetlock)
+        _IO_list_resetlock();
     if (child_lacks_heap)
         mpool_malloc_least = SIZE_MAX;
 }
@@ -59,7 +77,7 @@ static void add_fork_handlers(void)
 {
     static atomic_bool has_begun;
     if (!atomic_exchange(&has_begun, true))
-        pthread_atfork(before_fork, NULL, resume_child);
+        pthread_atfork(before_fork, resume_parent, resume_child);
 }
 
 typedef int register_fn(void (*before)(void), void (*parent)(void), void (*child)(void),

@@ -6,6 +6,8 @@
 #include <mpool/mpool.h>
 #include <mpool/placement.h>
 #include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -130,6 +132,39 @@ static void fork_among_threads(void)
     }
 }
 
+static atomic_bool is_flushing;
+
+static ssize_t write_by_allocating(void *unused, const char *text, size_t size)
+{
+    (void)unused, (void)text;
+    is_flushing = true;
+    usleep(200000); /* for the fork to begin */
+    free(malloc(3 * MIB));
+    return (ssize_t)size;
+}
+
+static void *flush_all(void *unused)
+{
+    fflush(NULL);
+    return unused;
+}
+
+/* fflush(NULL) holds the list of streams, which fork takes too, while a stream may allocate. */
+static void fork_during_a_flush(void)
+{
+    FILE *stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_by_allocating});
+    pthread_t thread;
+    alarm(20);
+    fork_and_spawn(); /* with one thread, glibc leaves the list's lock alone */
+    fputc('x', stream);
+    pthread_create(&thread, NULL, flush_all, NULL);
+    while (!is_flushing)
+        usleep(1000);
+    fork_and_spawn();
+    pthread_join(thread, NULL);
+    fclose(stream);
+}
+
 /* A placed page of the C library's heap is in the pool, but its blocks are not the pool's. */
 static void free_beside_placed_pages(void)
 {
@@ -156,7 +191,7 @@ int main(int argc, char **argv)
     } parts[] = {{"every_call", make_every_call}, {"cross", cross_both_lines},
                  {"full", fill_the_pool},         {"fork", fork_and_spawn},
                  {"threads", fork_among_threads}, {"placed", free_beside_placed_pages},
-                 {"write", write_and_free}};
+                 {"write", write_and_free},       {"flush", fork_during_a_flush}};
     for (size_t i = 0; argc > 1 && i < sizeof parts / sizeof *parts; i++) {
         if (strcmp(argv[1], parts[i].name) == 0 && atexit(free_late) == 0)
             parts[i].run();
