@@ -32,7 +32,10 @@ extern HIDDEN _Atomic(mpool_t *) mpool_malloc_pool;
 /* Starts mpool, unless that is under way. It ends the process if the parameters can't be met. */
 void mpool_malloc_start(void);
 
-/* Places the large static data of the program and of the libraries that are loaded. */
+/* For the first malloc, which comes before dlopen has added any library. */
+void mpool_static_note_linked(void);
+
+/* Places the large static data of the program and of the libraries that it is linked with. */
 mpool_status_t mpool_static_place(mpool_t *pool);
 
 #endif

@@ -17,6 +17,7 @@ static bool find_next(void)
     mpool_next = (mpool_next_allocator_t){
         NEXT(malloc),         NEXT(calloc),        NEXT(realloc),  NEXT(free),
         NEXT(posix_memalign), NEXT(aligned_alloc), NEXT(memalign), NEXT(malloc_usable_size)};
+    mpool_static_note_linked();
     return true;
 }
 

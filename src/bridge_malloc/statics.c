@@ -16,8 +16,24 @@
 /* With a second tier, the first takes as many pieces as it has room for. */
 #define PIECE ((size_t)8 << 20)
 
+/* The program and the libraries that it is linked with, which come first in the loader's list. */
+static size_t linked_objects;
+
+static int count_object(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)object, (void)size, (void)unused;
+    linked_objects++;
+    return 0;
+}
+
+void mpool_static_note_linked(void)
+{
+    if (!linked_objects)
+        dl_iterate_phdr(count_object, NULL);
+}
+
 typedef struct {
-    size_t count;
+    size_t objects_seen, count;
     struct {
         uintptr_t start, end;
     } ranges[MOST_RANGES];
@@ -40,7 +56,8 @@ static int list_ranges(struct dl_phdr_info *object, size_t size, void *arg)
     statics_t *statics = arg;
     uintptr_t page = (uintptr_t)sysconf(_SC_PAGESIZE);
     size_t least = *object->dlpi_name ? LEAST_OF_LIBRARY : LEAST_OF_PROGRAM;
-    if (strstr(object->dlpi_name, "/libmpool"))
+    /* dlclose may unmap any other, whose addresses would then stay claimed. */
+    if (++statics->objects_seen > linked_objects || strstr(object->dlpi_name, "/libmpool"))
         return 0;
     for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
          part++) {
@@ -61,6 +78,7 @@ static int list_ranges(struct dl_phdr_info *object, size_t size, void *arg)
 mpool_status_t mpool_static_place(mpool_t *pool)
 {
     static statics_t statics;
+    mpool_static_note_linked();
     dl_iterate_phdr(list_ranges, &statics);
     size_t piece = mpool_bridge_hint(pool, "fallback") ? PIECE : SIZE_MAX;
     mpool_status_t status = MPOOL_OK;

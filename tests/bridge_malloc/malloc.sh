@@ -62,6 +62,28 @@ END
     exits 0 timeout 10 mpool_run --serve malloc --hints "type=pmem,dir=$PWD" ./main
 }
 
+# Its addresses are free again after dlclose, so they must not stay in the pool.
+a_library_that_is_opened_before_main_is_not_placed() {
+    echo 'char plugin_data[64 << 20];' >plugin.c
+    cat >loader.c <<END
+#include <dlfcn.h>
+char linked_data[8 << 20];
+void *plugin;
+__attribute__((constructor)) static void start(void) { plugin = dlopen("./plugin.so", RTLD_NOW); }
+END
+    cat >main.c <<END
+#include <dlfcn.h>
+#include <stdlib.h>
+extern void *plugin;
+int main(void) { return dlclose(plugin) || !malloc(32 << 20); }
+END
+    $CC -shared -fPIC plugin.c -o plugin.so
+    $CC -shared -fPIC loader.c -o libloader.so -ldl
+    $CC -fno-builtin main.c -o main -L. -lloader -ldl "-Wl,-rpath,$PWD"
+    exits 0 mpool_run --serve all --report ./main
+    says "system pool '': .* peak 4[01](\.[0-9])? MiB in use"
+}
+
 what_cannot_be_served_is_refused_at_the_start() {
     exits 1 mpool_run --serve malloc --hints monitor=manual touch ran
     says "can't serve the memory of touch: this fake pool has no memory that the CPU can touch"
@@ -163,7 +185,8 @@ for test in it_behaves_as_the_c_library_does a_full_pool_gives_null_and_one_mess
     a_child_gets_a_copy_or_a_warning what_cannot_be_served_is_refused_at_the_start \
     everyday_programs_give_the_same_output the_report_agrees_with_the_kernel \
     hints_that_reach_nothing_are_warned_of a_lone_program_has_a_summary_too \
-    the_advised_size_leaves_room_for_gaps fork_handlers_of_any_library_may_allocate; do
+    the_advised_size_leaves_room_for_gaps fork_handlers_of_any_library_may_allocate \
+    a_library_that_is_opened_before_main_is_not_placed; do
     check "$test" served "$test"
 done
 for other in libtcmalloc_minimal.so.4 libjemalloc.so.2 libmimalloc.so.2; do
