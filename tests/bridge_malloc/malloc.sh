@@ -24,6 +24,7 @@ it_behaves_as_the_c_library_does() {
     passes every_call MPOOL_MCA_mpool_base_malloc_min=0
     passes cross MPOOL_MCA_mpool_base_malloc_max=4M
     passes threads MPOOL_MCA_mpool_base_malloc_min=0
+    passes flush
     passes placed MPOOL_MCA_mpool_base_serve='Static, malloc'
     never_says mpool
 }
@@ -38,6 +39,49 @@ a_child_gets_a_copy_or_a_warning() {
     never_says warning
     passes fork MPOOL_MCA_mpool_base_default_hints="type=pmem,dir=$PWD" CHILD_LACKS_HEAP=1
     says "warning: the program has forked.*can't be copied for a child"
+}
+
+# A library that another one needs starts before mpool does, as OpenBLAS does behind libblas.
+fork_handlers_of_any_library_may_allocate() {
+    cat >inner.c <<END
+#include <pthread.h>
+#include <stdlib.h>
+static void allocate(void) { char *volatile block = malloc(3 << 20); *block = 1; free(block); }
+__attribute__((constructor)) static void start(void) { pthread_atfork(allocate, allocate, allocate); }
+END
+    cat >main.c <<END
+#include <sys/wait.h>
+#include <unistd.h>
+int main(void) { int status = 0; if (fork()) wait(&status); return status != 0; }
+END
+    local link=(-L. "-Wl,--no-as-needed,-rpath,$PWD")
+    $CC -shared -fPIC -pthread inner.c -o libinner.so
+    $CC -shared -x c /dev/null -o libouter.so "${link[@]}" -linner
+    $CC main.c -o main "${link[@]}" -louter
+    exits 0 timeout 10 mpool_run --serve malloc ./main
+    exits 0 timeout 10 mpool_run --serve malloc --hints "type=pmem,dir=$PWD" ./main
+}
+
+# Its addresses are free again after dlclose, so they must not stay in the pool.
+a_library_that_is_opened_before_main_is_not_placed() {
+    echo 'char plugin_data[64 << 20];' >plugin.c
+    cat >loader.c <<END
+#include <dlfcn.h>
+char linked_data[8 << 20];
+void *plugin;
+__attribute__((constructor)) static void start(void) { plugin = dlopen("./plugin.so", RTLD_NOW); }
+END
+    cat >main.c <<END
+#include <dlfcn.h>
+#include <stdlib.h>
+extern void *plugin;
+int main(void) { return dlclose(plugin) || !malloc(32 << 20); }
+END
+    $CC -shared -fPIC plugin.c -o plugin.so
+    $CC -shared -fPIC loader.c -o libloader.so -ldl
+    $CC -fno-builtin main.c -o main -L. -lloader -ldl "-Wl,-rpath,$PWD"
+    exits 0 mpool_run --serve all --report ./main
+    says "system pool '': .* peak 4[01](\.[0-9])? MiB in use"
 }
 
 what_cannot_be_served_is_refused_at_the_start() {
@@ -141,7 +185,8 @@ for test in it_behaves_as_the_c_library_does a_full_pool_gives_null_and_one_mess
     a_child_gets_a_copy_or_a_warning what_cannot_be_served_is_refused_at_the_start \
     everyday_programs_give_the_same_output the_report_agrees_with_the_kernel \
     hints_that_reach_nothing_are_warned_of a_lone_program_has_a_summary_too \
-    the_advised_size_leaves_room_for_gaps; do
+    the_advised_size_leaves_room_for_gaps fork_handlers_of_any_library_may_allocate \
+    a_library_that_is_opened_before_main_is_not_placed; do
     check "$test" served "$test"
 done
 for other in libtcmalloc_minimal.so.4 libjemalloc.so.2 libmimalloc.so.2; do
