@@ -7,10 +7,10 @@
 #include <mpool/placement.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #if HAVE_UCX
-#include <stdlib.h>
 #include <ucp/api/ucp.h>
 #endif
 

@@ -8,6 +8,8 @@
 
 #include <string.h>
 
+struct mpool_heap;
+
 /* No address space holds more, and sums of two such sizes can't overflow. */
 #define MPOOL_LARGEST_BLOCK ((size_t)1 << 56)
 
@@ -29,7 +31,7 @@ static inline void mpool_stats_write(mpool_stats_t *theirs, mpool_stats_t ours)
  */
 #define MPOOL_ALLOC_GROWING 0x80000000U
 
-mpool_status_t mpool_heap_fail_at_limit(mpool_heap_t *heap, size_t size, size_t align);
+mpool_status_t mpool_heap_fail_at_limit(struct mpool_heap *heap, size_t size, size_t align);
 
 mpool_status_t mpool_heap_alloc(mpool_module_t *module, size_t size, size_t align, unsigned flags,
                                 void **block);
