@@ -1,5 +1,6 @@
 #include "base/registry.h"
 
+#include "param/spellings.h"
 #include "util/error.h"
 #include "util/sized.h"
 #include "util/text.h"
@@ -158,6 +159,11 @@ static mpool_status_t apply_selection_param(mpool_registry_t *registry)
                               where);
         name += *name == '^';
         mpool_entry_t *entry = find(registry, name);
+        /* Its stand-in serves small pages too, so it can be allowed but not excluded. */
+        if (!entry && mpool_text_equal_nocase(name, MPOOL_HUGEPAGE)) {
+            name = excludes ? "" : MPOOL_HUGEPAGE_COMPONENT;
+            entry = find(registry, name);
+        }
         const mpool_entry_t *unused = NULL;
         if (entry)
             entry->admission = excludes ? MPOOL_EXCLUDED : MPOOL_ALLOWED;

@@ -21,6 +21,8 @@ static const mpool_option_t base_params[] = {
     {MPOOL_OPTION("param_files", MPOOL_TYPE_TEXT,
                   "Parameter files, separated by commas, the leftmost strongest, or none; empty "
                   "means the user's file, then the site's")},
+    {MPOOL_OPTION("env_list", MPOOL_TYPE_TEXT,
+                  "Variables that mpool_run sets, as A=1;B=2; each -x in a file adds one")},
     {MPOOL_OPTION("verbose", MPOOL_TYPE_INT,
                   "What goes to stderr: -1 no warnings, 0 warnings, 1 selection, 2 segments"),
      .default_value = "0", .min = -1, .max = 100},

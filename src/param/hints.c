@@ -1,44 +1,9 @@
 #include "param/hints.h"
 
+#include "param/spellings.h"
 #include "util/text.h"
 
 #include <string.h>
-
-/* Open MPI's spellings: a prefix to drop from the value, then whole values to replace. */
-static const struct {
-    const char *key, *prefix, *our_key;
-} prefixes[] = {
-    {"type", "memkind_", "type"},
-    {"kind", "memkind_", "kind"},
-    {"policy", "mempolicy_", "policy"},
-    {"kind_bits", "memkind_mask_page_size_", "page_size"},
-};
-
-static const struct {
-    const char *key, *theirs, *ours;
-} synonyms[] = {
-    {"type", "default", "dram"},
-    {"policy", "perferred_local", "preferred_local"},
-};
-
-static void respell(mpool_hint_t *hint)
-{
-    for (size_t i = 0; i < MPOOL_COUNT_OF(prefixes); i++) {
-        if (strcmp(hint->key, prefixes[i].key) != 0)
-            continue;
-        hint->key = prefixes[i].our_key;
-        size_t length = strlen(prefixes[i].prefix);
-        char head[32] = "";
-        memcpy(head, hint->text, strnlen(hint->text, length));
-        if (mpool_text_equal_nocase(head, prefixes[i].prefix))
-            hint->text += length;
-    }
-    for (size_t i = 0; i < MPOOL_COUNT_OF(synonyms); i++) {
-        if (strcmp(hint->key, synonyms[i].key) == 0 &&
-            mpool_text_equal_nocase(hint->text, synonyms[i].theirs))
-            hint->text = synonyms[i].ours;
-    }
-}
 
 static char *skip_blanks(char *text)
 {
@@ -73,6 +38,18 @@ static void drop_replaced(mpool_hints_t *hints, const char *key, size_t replacea
     hints->count = kept;
 }
 
+static mpool_status_t insert(mpool_hints_t *hints, mpool_hint_t hint)
+{
+    if (hints->count == MPOOL_MOST_HINTS)
+        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "there are more hints than the limit of %d",
+                          MPOOL_MOST_HINTS);
+    size_t at = hints->count++;
+    for (; at > 0 && strcmp(hints->items[at - 1].key, hint.key) > 0; at--)
+        hints->items[at] = hints->items[at - 1];
+    hints->items[at] = hint;
+    return MPOOL_OK;
+}
+
 static mpool_status_t add_item(mpool_hints_t *hints, char *item, size_t replaceable)
 {
     char *value = item;
@@ -91,28 +68,35 @@ static mpool_status_t add_item(mpool_hints_t *hints, char *item, size_t replacea
     if (!mpool_text_quotes_for(value))
         return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "hint %.80s has every kind of quote in it; drop one",
                           key);
-    if (hints->count == MPOOL_MOST_HINTS)
-        return MPOOL_FAIL(MPOOL_ERR_BAD_HINT, "there are more hints than the limit of %d",
-                          MPOOL_MOST_HINTS);
-    mpool_hint_t hint = {.key = key, .text = value, .offset = (size_t)(item - hints->storage)};
     if (strcmp(key, "mpool") == 0)
         mpool_text_lower(value);
-    respell(&hint);
+    mpool_hint_t hint = {.key = mpool_respell_hint_key(key),
+                         .offset = (size_t)(item - hints->storage)};
+    hint.text = mpool_respell_hint_value(hint.key, value);
     drop_replaced(hints, hint.key, replaceable);
-    size_t at = hints->count++;
-    for (; at > 0 && strcmp(hints->items[at - 1].key, hint.key) > 0; at--)
-        hints->items[at] = hints->items[at - 1];
-    hints->items[at] = hint;
-    return MPOOL_OK;
+    return insert(hints, hint);
+}
+
+static mpool_status_t respell_hugepage(mpool_hints_t *hints)
+{
+    bool is_named = false;
+    for (mpool_hint_t *hint = hints->items; hint < hints->items + hints->count; hint++) {
+        if (strcmp(hint->key, "mpool") == 0 && strcmp(hint->text, MPOOL_HUGEPAGE) == 0) {
+            hint->text = MPOOL_HUGEPAGE_COMPONENT;
+            is_named = true;
+        }
+    }
+    return is_named && !mpool_hints_find(hints, "page_size")
+               ? insert(hints, (mpool_hint_t){.key = "page_size", .text = MPOOL_HUGEPAGE_PAGE_SIZE})
+               : MPOOL_OK;
 }
 
 mpool_status_t mpool_hints_parse(const char *text, mpool_hints_t *hints)
 {
-    size_t length = strnlen(text, MPOOL_VALUE_MAX + 1);
-    if (length > MPOOL_VALUE_MAX)
+    if (mpool_text_copy_with_home(text, "=", hints->storage, sizeof hints->storage) >
+        MPOOL_VALUE_MAX)
         return MPOOL_FAIL(MPOOL_ERR_BAD_HINT,
                           "the hints '%.40s...' are longer than the limit of 4 KiB", text);
-    memcpy(hints->storage, text, length + 1);
     hints->count = 0;
     char *rest = mpool_text_unquote(hints->storage);
     if (!rest)
@@ -129,7 +113,7 @@ mpool_status_t mpool_hints_parse(const char *text, mpool_hints_t *hints)
         *end = '\0';
         status = add_item(hints, item, replaceable);
     }
-    return status;
+    return status == MPOOL_OK ? respell_hugepage(hints) : status;
 }
 
 void mpool_hint_append(const mpool_hint_t *hint, char *text, size_t capacity)

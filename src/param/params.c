@@ -1,5 +1,7 @@
 #include "param/params.h"
 
+#include "param/spellings.h"
+#include "param/variables.h"
 #include "util/error.h"
 #include "util/lock.h"
 #include "util/log.h"
@@ -69,7 +71,7 @@ static mpool_status_t resolve(const mpool_params_t *params, param_t *param,
     /* Where the default is empty, empty means "not set". */
     if (!info->value[0] && !info->default_value[0])
         return MPOOL_OK;
-    if (!mpool_option_parse(option, info->value, &param->value))
+    if (!mpool_parse_param(param->name, option, info->value, &param->value))
         return MPOOL_FAIL(MPOOL_ERR_BAD_PARAM, "parameter %s is '%.200s' (%s), but it takes %s",
                           param->name, info->value, info->source, param->allowed);
     info->number = param->value.number;
@@ -93,6 +95,8 @@ static mpool_status_t declare(const mpool_params_t *params, mpool_params_t *draf
     if (priority)
         snprintf(param->default_priority, sizeof param->default_priority, "%d", *priority);
     mpool_option_describe(option, param->allowed);
+    if (strcmp(param->name, "mpool_base_verbose") == 0)
+        mpool_text_append(param->allowed, sizeof param->allowed, ", or " MPOOL_VERBOSITY_NAMES);
     param->info = (mpool_param_info_t){
         .struct_size = sizeof param->info,
         .name = param->name,
@@ -163,6 +167,7 @@ static void warn_of_open_mpis(const mpool_param_info_t *param, void *unused)
 void mpool_params_warn_of_unknown(const mpool_params_t *params)
 {
     mpool_params_each(params, warn_of_open_mpis, NULL);
+    mpool_variables_warn_of_unset(params->settings);
     const char *warned[MOST_WARNINGS];
     size_t count = 0;
     for (const mpool_setting_t *at = params->settings; at; at = at->next) {
@@ -176,8 +181,14 @@ void mpool_params_warn_of_unknown(const mpool_params_t *params)
             return;
         }
         warned[count++] = at->name;
-        mpool_log(MPOOL_LOG_WARNING, "unknown parameter %.80s (%s) is ignored; did you mean %s?",
-                  at->name, at->source, nearest_name(params, at->name).best);
+        const char *advice = mpool_advice_for_param(at->name);
+        if (advice)
+            mpool_log(MPOOL_LOG_WARNING, "Open MPI's parameter %s (%s) is ignored; %s", at->name,
+                      at->source, advice);
+        else
+            mpool_log(MPOOL_LOG_WARNING,
+                      "unknown parameter %.80s (%s) is ignored; did you mean %s?", at->name,
+                      at->source, nearest_name(params, at->name).best);
     }
 }
 

@@ -1,6 +1,8 @@
 #include "param/settings.h"
 
 #include "param/option.h"
+#include "param/spellings.h"
+#include "param/variables.h"
 #include "util/error.h"
 #include "util/lock.h"
 #include "util/text.h"
@@ -12,23 +14,24 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#define ENVIRONMENT_PREFIX "MPOOL_MCA_"
-
 static mpool_setting_t *program_settings; /* under MPOOL_LOCK_RUNTIME */
 
 mpool_status_t mpool_settings_push(mpool_setting_t **list, const char *name, const char *value,
                                    const char *source)
 {
-    if (strlen(value) > MPOOL_VALUE_MAX || strlen(name) > MPOOL_VALUE_MAX)
+    name = mpool_respell_param_name(name);
+    size_t length = mpool_text_copy_with_home(value, ":,", NULL, 0);
+    if (length > MPOOL_VALUE_MAX || strlen(name) > MPOOL_VALUE_MAX)
         return MPOOL_FAIL(MPOOL_ERR_BAD_PARAM,
                           "parameter %.64s (%s) is longer than the limit of 4 KiB", name, source);
     mpool_setting_t *setting =
-        mpool_metadata_alloc(sizeof *setting + strlen(name) + strlen(value) + strlen(source) + 3);
+        mpool_metadata_alloc(sizeof *setting + strlen(name) + length + strlen(source) + 3);
     if (!setting)
         return MPOOL_FAIL_METADATA();
     char *name_copy = (char *)(setting + 1);
     char *value_copy = stpcpy(name_copy, name) + 1;
-    char *source_copy = stpcpy(value_copy, value) + 1;
+    mpool_text_copy_with_home(value, ":,", value_copy, length + 1);
+    char *source_copy = value_copy + length + 1;
     stpcpy(source_copy, source);
     *setting = (mpool_setting_t){*list, mpool_text_lower(name_copy), value_copy, source_copy};
     *list = setting;
@@ -53,6 +56,7 @@ void mpool_settings_free(mpool_setting_t *list)
 mpool_status_t mpool_settings_set_by_program(const char *name, const char *value)
 {
     MPOOL_ASSERT_HELD(MPOOL_LOCK_RUNTIME);
+    name = mpool_respell_param_name(name);
     mpool_setting_t **link = &program_settings;
     if (value) {
         mpool_status_t status = mpool_settings_push(link, name, value, "program");
@@ -89,9 +93,9 @@ static mpool_status_t push_variable(mpool_setting_t **list, const char *assignme
 static mpool_status_t push_environment(mpool_setting_t **list)
 {
     mpool_status_t status = MPOOL_OK;
-    size_t prefix = strlen(ENVIRONMENT_PREFIX);
+    size_t prefix = strlen(MPOOL_ENVIRONMENT_PREFIX);
     for (char **at = getauxval(AT_SECURE) ? NULL : environ; at && *at && status == MPOOL_OK; at++) {
-        if (strncmp(*at, ENVIRONMENT_PREFIX, prefix) == 0)
+        if (strncmp(*at, MPOOL_ENVIRONMENT_PREFIX, prefix) == 0)
             status = push_variable(list, *at + prefix);
     }
     return status;
@@ -135,13 +139,10 @@ static mpool_status_t append_files(mpool_setting_t **list)
 
     char paths[MPOOL_VALUE_MAX + 1];
     snprintf(paths, sizeof paths, "%s", chosen->value);
-    const char *home = secure_getenv("HOME");
     mpool_status_t status = MPOOL_OK;
     for (char *rest = paths; rest && status == MPOOL_OK;) {
         const char *path = mpool_text_trim(strsep(&rest, ",:"));
-        if (strncmp(path, "~/", 2) == 0 && home)
-            status = append_file(list, home, path + 1, true);
-        else if (*path)
+        if (*path)
             status = append_file(list, "", path, true);
     }
     return status;
@@ -188,6 +189,8 @@ mpool_status_t mpool_settings_gather(mpool_setting_t **list)
         status = append_files(&all);
     if (status == MPOOL_OK)
         status = join_default_hints(&all);
+    if (status == MPOOL_OK)
+        status = mpool_variables_join(&all);
     if (status != MPOOL_OK) {
         mpool_settings_free(all);
         return status;

@@ -15,6 +15,8 @@ typedef struct mpool_setting {
  */
 #define MPOOL_FILE_NOTE "= file"
 
+#define MPOOL_ENVIRONMENT_PREFIX "MPOOL_MCA_"
+
 /* Defined in a file of its own, so that a test can link another. */
 extern const char mpool_sysconfdir[];
 
@@ -33,7 +35,11 @@ mpool_status_t mpool_settings_gather(mpool_setting_t **list);
 /* Pushes a file's settings, so its last line wins. */
 mpool_status_t mpool_param_file_read(const char *path, bool must_exist, mpool_setting_t **list);
 
-/* The same for a file's contents, which it edits. `text[length]` must be writable. */
+/* Pushes one setting of a file, unless a file may not have it. */
+mpool_status_t mpool_param_file_push(mpool_setting_t **list, const char *name, const char *value,
+                                     const char *source);
+
+/* Parses a file's contents, which it edits. `text[length]` must be writable. */
 mpool_status_t mpool_param_file_parse(const char *path, char *text, size_t length,
                                       mpool_setting_t **list);
 

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const mpool_quotes_t quotes[] = {
@@ -101,6 +102,35 @@ bool mpool_text_equal_nocase(const char *a, const char *b)
     for (; *a && lower(*a) == lower(*b); a++)
         b++;
     return *a == *b;
+}
+
+static size_t blank_or_quote(const char *text)
+{
+    size_t length = mpool_text_blank(text);
+    for (size_t i = 0; !length && i < MPOOL_COUNT_OF(quotes); i++)
+        length = prefix_length(text, quotes[i].open);
+    return length;
+}
+
+size_t mpool_text_copy_with_home(const char *text, const char *separators, char *copy,
+                                 size_t capacity)
+{
+    size_t length = 0;
+    for (bool path_starts = true; *text;) {
+        const char *home = path_starts && prefix_length(text, "~/") ? secure_getenv("HOME") : NULL;
+        size_t skipped = blank_or_quote(text);
+        size_t step = mpool_max(skipped, 1);
+        const char *part = home ? home : text;
+        for (size_t left = home ? strlen(home) : step; left > 0; left--, part++, length++) {
+            if (length < capacity)
+                copy[length] = *part;
+        }
+        path_starts = skipped ? path_starts : strchr(separators, *text) != NULL;
+        text += step;
+    }
+    if (capacity)
+        copy[mpool_min(length, capacity - 1)] = '\0';
+    return length;
 }
 
 void mpool_text_append(char *text, size_t capacity, const char *format, ...)

@@ -24,6 +24,13 @@ const mpool_quotes_t *mpool_text_quotes_for(const char *text);
 
 bool mpool_text_equal_nocase(const char *a, const char *b);
 
+/*
+ * Copies text, with $HOME for each "~/" that starts it or follows one of the `separators`, past
+ * blanks and quotes. It returns the whole length and cuts the copy off, as snprintf() does.
+ */
+size_t mpool_text_copy_with_home(const char *text, const char *separators, char *copy,
+                                 size_t capacity);
+
 /* Appends to a string, and cuts it off at `capacity`. */
 void mpool_text_append(char *text, size_t capacity, const char *format, ...) MPOOL_PRINTF(3);
 
