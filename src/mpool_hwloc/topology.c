@@ -6,9 +6,33 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <hwloc.h>
+#include <mpool/placement.h>
 #include <string.h>
 
+#define HWLOC_HAS(major, minor) (HWLOC_API_VERSION >= ((major) << 16 | (minor) << 8))
+
 static _Atomic(hwloc_topology_t) machine;
+
+static void skip_backend(hwloc_topology_t topology, const char *name)
+{
+#if HWLOC_HAS(2, 1)
+    hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, name);
+#else
+    (void)topology, (void)name;
+#endif
+}
+
+/* The x86 back end would move the calling thread from CPU to CPU. */
+static void set_flags(hwloc_topology_t topology)
+{
+#if HWLOC_HAS(2, 5)
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED |
+                                           HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
+#else
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_WHOLE_SYSTEM);
+    skip_backend(topology, "x86");
+#endif
+}
 
 /* hwloc's GPU back ends start their vendor's driver, so one runs only for a name of its own. */
 static void skip_backends(hwloc_topology_t topology, const char *device)
@@ -18,8 +42,7 @@ static void skip_backends(hwloc_topology_t topology, const char *device)
                                               {"opencl", "opencl"}, {"gl", ":"}};
     for (size_t i = 0; i < MPOOL_COUNT_OF(backends); i++) {
         if (strncmp(device, backends[i][1], strlen(backends[i][1])) != 0)
-            hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST,
-                                          backends[i][0]);
+            skip_backend(topology, backends[i][0]);
     }
 }
 
@@ -33,8 +56,7 @@ static mpool_status_t load(const char *device, hwloc_topology_t *topology)
     hwloc_topology_t made = NULL;
     if (hwloc_topology_init(&made) != 0)
         return MPOOL_FAIL_METADATA();
-    hwloc_topology_set_flags(made, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED |
-                                       HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING);
+    set_flags(made);
     hwloc_topology_set_cache_types_filter(made, HWLOC_TYPE_FILTER_KEEP_NONE);
     if (device) {
         hwloc_topology_set_io_types_filter(made, HWLOC_TYPE_FILTER_KEEP_ALL);
@@ -60,7 +82,9 @@ mpool_status_t mpool_topology_load(void)
     hwloc_topology_t made = NULL;
     mpool_status_t status = machine ? MPOOL_OK : load(NULL, &made);
     if (made) {
+#if HWLOC_HAS(2, 3)
         hwloc_topology_refresh(made); /* or its first reader would write to it */
+#endif
         if (!atomic_compare_exchange_strong(&machine, &(hwloc_topology_t){NULL}, made))
             hwloc_topology_destroy(made);
     }
@@ -96,11 +120,9 @@ mpool_set_t mpool_topology_local_nodes(const mpool_set_t *cpu_nodes)
     return nodes;
 }
 
-uint64_t mpool_topology_figure(unsigned node, mpool_attribute_t attribute)
+#if HWLOC_HAS(2, 3)
+static uint64_t speed_of(hwloc_obj_t target, mpool_attribute_t attribute)
 {
-    hwloc_obj_t target = hwloc_get_numanode_obj_by_os_index(machine, node);
-    if (!target || attribute == MPOOL_BY_CAPACITY)
-        return target ? target->attr->numanode.local_memory : 0;
     struct hwloc_location initiator;
     hwloc_uint64_t figure = 0;
     hwloc_memattr_id_t id =
@@ -108,6 +130,31 @@ uint64_t mpool_topology_figure(unsigned node, mpool_attribute_t attribute)
     return hwloc_memattr_get_best_initiator(machine, id, target, 0, &initiator, &figure) == 0
                ? figure
                : 0;
+}
+#else
+static void copy_if_wanted(const mpool_node_t *node, void *arg)
+{
+    mpool_node_t *wanted = arg;
+    if (node->node == wanted->node)
+        *wanted = *node;
+}
+
+/* This hwloc knows no speeds, so they come from the sysfs files that a newer one reads. */
+static uint64_t speed_of(hwloc_obj_t target, mpool_attribute_t attribute)
+{
+    mpool_node_t wanted = {.node = (int)target->os_index};
+    mpool_list_nodes(copy_if_wanted, &wanted);
+    return attribute == MPOOL_BY_LATENCY ? wanted.latency_ns : wanted.bandwidth;
+}
+#endif
+
+uint64_t mpool_topology_figure(unsigned node, mpool_attribute_t attribute)
+{
+    hwloc_obj_t target = hwloc_get_numanode_obj_by_os_index(machine, node);
+    if (!target)
+        return 0;
+    return attribute == MPOOL_BY_CAPACITY ? target->attr->numanode.local_memory
+                                          : speed_of(target, attribute);
 }
 
 static hwloc_obj_t find_device(hwloc_topology_t topology, mpool_nearest_t *nearest)

@@ -20,6 +20,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* Exported, and documented in memkind_default(3), but its header is not installed. */
 void *memkind_default_mmap(struct memkind *kind, void *addr, size_t size);
@@ -105,12 +107,17 @@ mpool_status_t mpool_memkind_check(const mpool_kind_t *kind, mpool_pages_t pages
         status = find_kind(kind, &handle);
     if (status != MPOOL_OK)
         return status;
+    const char *variable = nodes_variable(kind);
+    const char *nodes = variable ? secure_getenv(variable) : NULL;
+    if (nodes && !nodes[strspn(nodes, " \t")])
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                          "kind %s is unavailable: %s is set but empty; list nodes in it, such as "
+                          "2,3, or unset it",
+                          kind->name, variable);
     int error = api.memkind_check_available(handle);
     if (error == MEMKIND_ERROR_HUGETLB)
         return mpool_pages_fail_reserve(MPOOL_ERR_UNAVAILABLE, pages, NULL);
-    const char *variable = nodes_variable(kind);
-    const char *nodes = error && variable ? secure_getenv(variable) : NULL;
-    if (nodes)
+    if (error && nodes)
         return MPOOL_FAIL(
             MPOOL_ERR_UNAVAILABLE,
             "kind %s is unavailable: %s is '%.80s'; list nodes that the job may use, or unset it",
@@ -149,7 +156,7 @@ static void complete_policy(const mpool_kind_t *kind, mpool_policy_t *policy)
     mpool_set_t allowed = mpool_numa_allowed_nodes();
     unsigned node = 0;
     if (kind->local && policy->mode == MPOL_DEFAULT && mpool_set_count(&allowed) > 1 &&
-        getcpu(NULL, &node) == 0 && mpool_set_has(&allowed, node)) {
+        syscall(SYS_getcpu, NULL, &node, NULL) == 0 && mpool_set_has(&allowed, node)) {
         policy->mode = MPOL_PREFERRED;
         mpool_set_add(&policy->nodes, node);
     }

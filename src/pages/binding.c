@@ -14,8 +14,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* Newer than some C libraries: Linux 5.14 and 5.15. */
-#define POPULATE_WRITE 23
+/* Newer than some C libraries: Linux 5.15. */
 #define PREFERRED_MANY 5
 
 /* The most that one process spills to other nodes before it notices. */
@@ -60,7 +59,7 @@ void mpool_advise_page_size(const mpool_segment_t *range, mpool_pages_t pages)
 /* Older kernels are asked to add 0 to a word of each page, atomically, and to wake nobody. */
 bool mpool_populate(char *base, size_t size)
 {
-    if (TEMP_FAILURE_RETRY(madvise(base, size, POPULATE_WRITE)) == 0)
+    if (TEMP_FAILURE_RETRY(madvise(base, size, MPOOL_MADV_POPULATE_WRITE)) == 0)
         return true;
     if (errno != EINVAL)
         return false;

@@ -4,6 +4,9 @@
 
 #include "util/compiler.h"
 
+/* Linux 5.14 has it, and older C libraries lack its name. Older kernels answer EINVAL. */
+#define MPOOL_MADV_POPULATE_WRITE 23
+
 size_t mpool_os_page_size(void);
 
 /* Neither goes back. The first is coarse and cheap. */

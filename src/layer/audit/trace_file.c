@@ -40,8 +40,8 @@ static int map_window(mpool_trace_file_t *file, uint64_t position)
     unsigned char *window = mpool_os_map_file_unhooked(file->descriptor, offset, WINDOW);
     if (!window)
         return errno;
-    mpool_os_advise_unhooked(window, WINDOW,
-                             MADV_POPULATE_WRITE); /* far cheaper than a fault for each page */
+    /* Far cheaper than a fault for each page. */
+    mpool_os_advise_unhooked(window, WINDOW, MPOOL_MADV_POPULATE_WRITE);
     if (file->window)
         mpool_os_unmap_unhooked(file->window, WINDOW);
     file->window = window;
