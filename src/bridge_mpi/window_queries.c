@@ -16,6 +16,8 @@ MPOOL_API int MPI_Win_get_attr(MPI_Win win, int win_keyval, void *attribute_val,
     return result;
 }
 
+/* The standard ABI has no MPI_Fint. */
+#ifndef MPI_ABI_VERSION
 /* Fortran's bindings read attributes past the C call. MPICH numbers their keys one higher. */
 #ifdef MPICH
 #define FORTRAN_FLAVOR_KEY (MPI_WIN_CREATE_FLAVOR + 1)
@@ -51,6 +53,7 @@ static fortran_get_attr_fn *fortrans_own(const char *name, void *caller)
     }
 FORTRAN_GET_ATTR(mpi_win_get_attr_)
 FORTRAN_GET_ATTR(mpi_win_get_attr_f08_)
+#endif
 
 /*
  * MPI 4.1 lets any window be asked, and a part that the caller can't load from has size 0. Older
