@@ -47,10 +47,10 @@ MPOOL_DEPENDENCY([memkind], [memkind component],
     [memkind.h is missing (Debian: libmemkind-dev)])
 
 MPOOL_DEPENDENCY([hwloc], [hwloc component],
-    [AC_CHECK_DECL([HWLOC_TOPOLOGY_FLAG_DONT_CHANGE_BINDING],
+    [AC_CHECK_DECL([hwloc_topology_set_io_types_filter],
         [AC_CHECK_LIB([hwloc], [hwloc_topology_init], [have_hwloc=yes HWLOC_LIBS=-lhwloc])],
         [], [@%:@include <hwloc.h>])],
-    [hwloc 2.5 or later is missing (Debian: libhwloc-dev)])
+    [hwloc 2.0 or later is missing (Debian: libhwloc-dev)])
 AC_SUBST([HWLOC_LIBS])
 
 MPOOL_SUMMARY([fake component, rcache], [yes])
@@ -90,9 +90,11 @@ MPOOL_DEPENDENCY([ompi], [Open MPI component],
          [OMPI_CPPFLAGS=$($PKG_CONFIG --cflags-only-I ompi-c 2>/dev/null | sed 's/^-I/-isystem /; s/ -I/ -isystem /g')],
          [OMPI_CPPFLAGS="$OMPI_CPPFLAGS -isystem $with_ompi/include/openmpi"])
      CPPFLAGS="$CPPFLAGS $OMPI_CPPFLAGS"
-     AC_CHECK_DECL([MCA_MPOOL_BASE_VERSION_3_0_0], [have_ompi=yes], [],
+     AC_CHECK_DECL([MCA_MPOOL_BASE_VERSION_3_1_0], [have_ompi=yes],
+         [AC_CHECK_DECL([MCA_MPOOL_BASE_VERSION_3_0_0], [have_ompi=yes], [],
+             [@%:@include <opal/mca/mpool/mpool.h>])],
          [@%:@include <opal/mca/mpool/mpool.h>])],
-    [Open MPI 4's development headers are missing (Debian: libopenmpi-dev)])
+    [the development headers of Open MPI 4 or 5 are missing (Debian: libopenmpi-dev)])
 
 AC_ARG_VAR([OSHCC], [the OpenSHMEM compiler wrapper that the bridge is built for])
 MPOOL_DEPENDENCY([shmem], [OpenSHMEM bridge],
@@ -109,6 +111,12 @@ MPOOL_DEPENDENCY([valgrind], [Valgrind annotations],
 MPOOL_DEPENDENCY([check], [unit tests],
     [PKG_CHECK_MODULES([CHECK], [check >= 0.13], [have_check=yes], [:])],
     [Check is missing (Debian: check)])
+AC_ARG_ENABLE([plain-tests], [AS_HELP_STRING([--enable-plain-tests],
+    [where Check is missing, run the unit tests with a small runner of mpool's own])])
+AS_IF([test "$enable_plain_tests,$have_check" = yes,no],
+    [AC_DEFINE([WITHOUT_CHECK], [1], [The unit tests use run_plain.c])
+     MPOOL_SUMMARY([unit tests without Check], [yes])])
+AM_CONDITIONAL([UNIT_SUITES], [test "$have_check" = yes || test "$enable_plain_tests" = yes])
 
 MPOOL_DEPENDENCY([peers], [benchmark peers UMF and VMA],
     [AC_CHECK_HEADER([umf.h], [AC_CHECK_HEADER([vulkan/vulkan.h], [have_peers=yes])])],

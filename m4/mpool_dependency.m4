@@ -37,6 +37,7 @@ AC_DEFUN([MPOOL_WRAPPER_FLAGS], [
 for word in $("$1" -show 2>/dev/null); do
     AS_CASE([$word],
         [-I*], [$2_CPPFLAGS="$$2_CPPFLAGS -isystem $(echo "$word" | cut -c3-)"],
+        [-D*], [$2_CPPFLAGS="$$2_CPPFLAGS $word"],
         [-L*|-l*|-Wl,*|-pthread], [$2_LIBS="$$2_LIBS $word"])
 done
 CPPFLAGS="$CPPFLAGS $$2_CPPFLAGS" LIBS="$$2_LIBS $LIBS"

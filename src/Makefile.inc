@@ -30,7 +30,8 @@ libmpool_la_SOURCES += src/shadow/extents.c src/shadow/extents.h src/shadow/shad
     src/shadow/shadow_internal.h
 libmpool_la_SOURCES += src/param/hint_check.c src/param/hints.c src/param/hints.h \
     src/param/option.c src/param/option.h src/param/param_file.c src/param/params.c \
-    src/param/params.h src/param/settings.c src/param/settings.h src/param/sysconfdir.c
+    src/param/params.h src/param/settings.c src/param/settings.h src/param/sysconfdir.c \
+    src/param/spellings.c src/param/spellings.h src/param/variables.c src/param/variables.h
 libmpool_la_SOURCES += src/pool/address_map.c src/pool/address_map.h src/pool/handles.c \
     src/pool/handles.h src/pool/nesting.c src/pool/nesting.h src/pool/observers.c \
     src/pool/observers.h src/pool/pool.c src/pool/pool.h src/pool/request.c src/pool/request.h \
@@ -111,18 +112,40 @@ libmpool_malloc_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -shared -Wl,-z,no
 libmpool_malloc_la_LIBADD = libmpool.la -ldl
 endif
 
-if HAVE_MPI
-lib_LTLIBRARIES += libmpool_mpi.la
-libmpool_mpi_la_SOURCES = src/bridge_mpi/bridge.h src/bridge_mpi/errors.c \
+MPI_BRIDGE_FILES = src/bridge_mpi/bridge.h src/bridge_mpi/errors.c \
     src/bridge_mpi/lifetime.c src/bridge_mpi/memory.c src/bridge_mpi/pools.c \
     src/bridge_mpi/pools.h src/bridge_mpi/program.c src/bridge_mpi/program.h \
     src/bridge_mpi/windows.c src/bridge_mpi/served.c src/bridge_mpi/served.h \
     src/bridge_mpi/window_queries.c src/bridge_mpi/own_memory.c src/bridge_mpi/own_memory.h
+if HAVE_MPI
+lib_LTLIBRARIES += libmpool_mpi.la
+libmpool_mpi_la_SOURCES = $(MPI_BRIDGE_FILES)
 libmpool_mpi_la_CPPFLAGS = $(AM_CPPFLAGS) $(MPI_CPPFLAGS)
 libmpool_mpi_la_CFLAGS = $(STRICT) -fvisibility=hidden -fno-plt
 libmpool_mpi_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 $(MPI_LDFLAGS)
 libmpool_mpi_la_LIBADD = libmpool.la $(MPI_LIBS) -ldl
 endif
+
+# `make install-bridge BRIDGE=name MPICC=wrapper` adds a bridge for another MPI to an installation.
+# The wrapper itself compiles it, so this needs no second configure.
+NAMED_BRIDGE = libmpool_mpi_$(BRIDGE).so
+.PHONY: install-bridge
+install-bridge:
+	@case '$(BRIDGE)' in ''|*[!A-Za-z0-9_.-]*) \
+	    echo 'Name the bridge in letters and digits: make $@ BRIDGE=mpich MPICC=/opt/mpich/bin/mpicc' >&2; \
+	    exit 1;; esac
+	@test -f '$(DESTDIR)$(libdir)/libmpool.so' || \
+	    { echo '$(DESTDIR)$(libdir) has no libmpool.so; run `make install` first' >&2; exit 1; }
+	$(AM_V_CCLD)set --; for file in $(MPI_BRIDGE_FILES); do \
+	    case $$file in *.c) set -- "$$@" "$(srcdir)/$$file";; esac; done; \
+	$(MPICC) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) $(CFLAGS) -fvisibility=hidden -fno-plt -fPIC \
+	    -shared "$$@" '$(DESTDIR)$(libdir)/libmpool.so' -ldl $(LDFLAGS) \
+	    -Wl,-soname,$(NAMED_BRIDGE).0,-rpath,'$$ORIGIN' -o $(NAMED_BRIDGE).0
+	$(INSTALL) $(NAMED_BRIDGE).0 '$(DESTDIR)$(libdir)' && rm $(NAMED_BRIDGE).0
+	ln -sf $(NAMED_BRIDGE).0 '$(DESTDIR)$(libdir)/$(NAMED_BRIDGE)'
+
+uninstall-local:
+	rm -f '$(DESTDIR)$(libdir)'/libmpool_mpi_*.so '$(DESTDIR)$(libdir)'/libmpool_mpi_*.so.0
 
 # nodelete: Open MPI frees blocks through the component after unloading it.
 if HAVE_OMPI

@@ -11,6 +11,9 @@ typedef struct {
     bool summary;
 } preload_plan_t;
 
+/* Sets the variables that parameter files give with -x; false, after a message, if it can't. */
+bool export_variables(void);
+
 /* Sets LD_PRELOAD; false, after a message, if the program can't be served. */
 bool preload_bridges(const char *program, preload_plan_t plan);
 

@@ -9,12 +9,20 @@
 /* More than any MPI's MPI_MAX_LIBRARY_VERSION_STRING. */
 #define VERSION_MAX 16384
 
-#ifdef OPEN_MPI
-#define OTHER_FAMILY "MPICH"
-static const char *const other_libraries[] = {"libmpi.so.12", "libmpich.so.12", NULL};
+#define MPICH_LIBRARIES "libmpi.so.12", "libmpich.so.12"
+#define OPEN_MPI_LIBRARIES "libmpi.so.40"
+#define STANDARD_LIBRARIES "libmpi_abi.so.0", "libmpi_abi.so.1"
+
+/* Any family may stand behind the standard ABI, so there only the library's name tells. */
+#ifdef MPI_ABI_VERSION
+static const char *const other_family = NULL;
+static const char *const other_libraries[] = {MPICH_LIBRARIES, OPEN_MPI_LIBRARIES, NULL};
+#elif defined(OPEN_MPI)
+static const char *const other_family = "MPICH";
+static const char *const other_libraries[] = {MPICH_LIBRARIES, STANDARD_LIBRARIES, NULL};
 #else
-#define OTHER_FAMILY "Open MPI"
-static const char *const other_libraries[] = {"libmpi.so.40", NULL};
+static const char *const other_family = "Open MPI";
+static const char *const other_libraries[] = {OPEN_MPI_LIBRARIES, STANDARD_LIBRARIES, NULL};
 #endif
 
 static bool is_loaded(const char *name)
@@ -27,10 +35,11 @@ static bool is_loaded(const char *name)
 
 static bool refuse(const char *name)
 {
-    fprintf(stderr,
-            "mpool: the program uses another MPI than the bridge was built for: %.*s; build mpool "
-            "with that MPI's MPICC\n",
-            (int)strcspn(name, ",\n"), name);
+    fprintf(
+        stderr,
+        "mpool: the program uses another MPI than the bridge was built for: %.*s; add a bridge for "
+        "it with `make install-bridge`, and name that in MPOOL_MPI_BRIDGE\n",
+        (int)strcspn(name, ",\n"), name);
     return false;
 }
 
@@ -39,7 +48,7 @@ bool mpool_bridge_suits_program(void)
     static char version[VERSION_MAX];
     int length = 0;
     PMPI_Get_library_version(version, &length);
-    if (strstr(version, OTHER_FAMILY))
+    if (other_family && strstr(version, other_family))
         return refuse(version);
     /* An MPI that came with a module, as Python's do, lies behind the bridge's own. */
     for (const char *const *name = other_libraries; *name; name++) {

@@ -14,6 +14,13 @@
 
 #define MOST_WARNINGS 10
 
+/* Open MPI 5 has the first, and Open MPI 4 the second. */
+#ifdef MCA_MPOOL_BASE_VERSION_3_1_0
+#define INTERFACE_VERSION MCA_MPOOL_BASE_VERSION_3_1_0
+#else
+#define INTERFACE_VERSION MCA_MPOOL_BASE_VERSION_3_0_0
+#endif
+
 /* Never freed, since Open MPI frees blocks through it after closing the component. */
 typedef struct module {
     mca_mpool_base_module_t base;
@@ -156,7 +163,7 @@ static int declare_params(void)
 }
 
 mca_mpool_base_component_t mca_mpool_mpool_component = {
-    .mpool_version = {MCA_MPOOL_BASE_VERSION_3_0_0, .mca_component_name = "mpool",
+    .mpool_version = {INTERFACE_VERSION, .mca_component_name = "mpool",
                       MCA_BASE_MAKE_VERSION(component, OPAL_MAJOR_VERSION, OPAL_MINOR_VERSION,
                                             OPAL_RELEASE_VERSION),
                       .mca_close_component = close_component,

@@ -4,7 +4,9 @@
 # shellcheck source=tests/support/tap.sh disable=SC2154
 . "$(dirname "$0")/../support/tap.sh"
 
-export OMPI_CC=$CC MPICH_CC=$CC OMPI_FC=gfortran MPIR_CVAR_CH4_NETMOD=ucx
+# shellcheck source=tests/support/other_mpi.sh
+. "$top_srcdir/tests/support/other_mpi.sh"
+
 tests=$top_srcdir/tests/bridge_mpi
 with_mpool=(-I"$top_srcdir/include" -L"$top_builddir/.libs" -lmpool "-Wl,-rpath,$top_builddir/.libs")
 
@@ -14,19 +16,7 @@ choose() {
     [ -z "$SANITIZE" ] || skip "MPI is not built with the sanitizer"
     bin=$(dirname "$MPICC") link=() launch=("$MPIEXEC")
     [ "$1" != own ] || return 0
-    local variable=MPOOL_${1^^}
-    local prefix=${!variable:-}
-    [ -x "${prefix:-absent}/bin/mpicc" ] || skip "no MPI in $variable; it comes from conda-forge, by micromamba"
-    bin=$prefix/bin link=("-Wl,-rpath,$prefix/lib") launch=("$bin/mpiexec" -launcher fork -iface lo)
-    if [ "$1" = mpich ]; then
-        export MPICH_FC=$bin/gfortran
-    else
-        # It refuses to keep to the loopback interface, so it gets a network with no other.
-        unset OMPI_MCA_oob_tcp_if_include
-        export OMPI_MCA_btl=self,sm
-        launch=(unshare -n sh -c 'ip link set lo up && exec "$@"' - "$bin/mpiexec" --oversubscribe)
-        unshare -n ip link set lo up || skip "Open MPI 5 needs a network namespace to stay on this host"
-    fi
+    use_other_mpi "$1"
     if [ ! -x "$scratch/$1/bin/mpool_run" ]; then
         mkdir build
         (cd build && "$top_srcdir/configure" -q --prefix="$scratch/$1" --enable-werror --disable-static \
@@ -108,6 +98,55 @@ without_cross_memory_attach() {
     says 'all as expected'
 }
 
+# One installation, with the bridge of its own build and one more for each other MPI.
+the_bridge_is_chosen_among_several() {
+    choose own
+    "$MPIEXEC" --version | grep -qi 'open' || skip "this build is not for Open MPI"
+    local site=$scratch/site name wrapper
+    export MAKEFLAGS=''
+    exits 2 make -C "$top_builddir" install-bridge BRIDGE=early libdir="$site/lib"
+    says 'run `make install` first'
+    mkdir -p "$site/lib"
+    cp -P "$top_builddir"/.libs/libmpool{,_mpi}.so* "$site/lib"
+    local run=(env LD_LIBRARY_PATH="$site/lib" "$top_builddir/.libs/mpool_run")
+    for name in mpich:mpicc mpich:mpicc_abi open_mpi_5:mpicc; do
+        wrapper=${name#*:}
+        use_other_mpi "${name%:*}"
+        name=${name/:/-}
+        make -C "$top_builddir" install-bridge BRIDGE="$name" MPICC="$bin/$wrapper" \
+            libdir="$site/lib" CFLAGS=-O0 LDFLAGS="${link[*]}"
+        "$bin/$wrapper" "$tests/windows.c" "${with_mpool[@]}" "${link[@]}" -o windows
+        "$bin/$wrapper" "$top_srcdir/examples/halo.c" "${link[@]}" -o "$name"
+        exits 0 "${launch[@]}" -n 2 "${run[@]}" --hints page_size=4K ./windows system
+        says 'all as expected'
+        exits 0 "${launch[@]}" -n 2 "${run[@]}" --report "./$name" 10
+        says 'rank 1.*21 allocations'
+        never_says 'another MPI'
+        MPOOL_MPI_BRIDGE=$name exits 0 "${launch[@]}" -n 2 "${run[@]}" --report env "./$name" 10
+        says 'rank 1.*21 allocations'
+    done
+    use_other_mpi mpich
+    MPOOL_MPI_BRIDGE=mpich-mpicc exits badly "${launch[@]}" -n 1 "${run[@]}" env ./mpich-mpicc_abi 10
+    says 'another MPI.*libmpi_abi.*MPOOL_MPI_BRIDGE'
+    MPOOL_MPI_BRIDGE=absent exits 1 "${run[@]}" true
+    says 'libmpool_mpi_absent.so.0 is missing'
+    export OMPI_MCA_btl=self,vader OMPI_MCA_oob_tcp_if_include=lo
+    exits 0 "$MPIEXEC" -n 2 "${run[@]}" --report "$top_builddir/examples/halo" 10
+    says 'rank 1.*21 allocations'
+    never_says 'another MPI'
+}
+
+configure_takes_the_standard_abi() {
+    use_other_mpi mpich
+    "$top_srcdir/configure" -q --enable-werror --with-mpi="$prefix" MPICC="$bin/mpicc_abi" \
+        --without-{shmem,ompi,ucx,cuda,hwloc,memkind,uring,verbs} CC="$CC" CFLAGS=-O0
+    MAKEFLAGS='' make -s src/bridge_mpi/libmpool_mpi_la-{program,window_queries,windows}.lo
+    # Only MPICH's own ABI gets the Fortran entry points.
+    exits 0 nm src/bridge_mpi/libmpool_mpi_la-window_queries.o
+    says MPI_Win_get_attr
+    never_says mpi_win_get_attr_
+}
+
 for mpi in own open_mpi_5 mpich; do
     check "$mpi from C" from_c "$mpi"
     check "$mpi without cross-memory attach" without_cross_memory_attach "$mpi"
@@ -116,3 +155,5 @@ for mpi in own open_mpi_5 mpich; do
 done
 check another_mpi_is_named another_mpi_is_named
 check another_release_of_the_same_mpi_is_named_and_served another_release_of_the_same_mpi_is_named_and_served
+check the_bridge_is_chosen_among_several the_bridge_is_chosen_among_several
+check configure_takes_the_standard_abi configure_takes_the_standard_abi
