@@ -121,7 +121,7 @@ static bool take_after_trading(attempt_t *attempt)
     if (!attempt->cut.growing && mpool_headroom_release(heap, MPOOL_HEADROOM_EXCESS) &&
         take(attempt, NULL))
         return true;
-    if (!heap->idle_bytes || !mpool_may_release() || attempt->align > MPOOL_PAGE)
+    if (!heap->idle_bytes || !mpool_may_release() || attempt->align > mpool_os_page_size())
         return false;
     bool is_pinned = mpool_heap_is_pinned(heap);
     mpool_heap_segment_t *grown =
