@@ -145,6 +145,8 @@ TEST(a_refusal_gives_every_reason)
 
 TEST(hints_that_mean_the_same_share_a_pool)
 {
+    if (PAGE_BYTES != 4 * KIB)
+        SKIP("it spells page_size=4K, which this kernel lacks");
     start();
     mpool_t *pool = lookup("type=dram,size=1G,page_size=4K");
     static const char *const same[] = {
@@ -182,20 +184,22 @@ TEST(values_that_differ_only_in_blanks_or_quotes_never_share_a_pool)
 
 TEST(bad_hints_suggest_the_nearest)
 {
-    static const char *const cases[][2] = {{"typ=dram", "did you mean type?"},
-                                           {"type=hbm", "did you mean hbw?"},
-                                           {"colour=gren", "did you mean green?"},
-                                           {"type=cuda", "did you mean cuda:"},
-                                           {"mpool=^system", "the parameter mpool"},
-                                           {"mpool=memkid", "did you mean memkind?"},
-                                           {"size=abc", "takes a size"},
-                                           {"size=1,5G", "'1,5G'"},
-                                           {"size=0", "at least 1"},
-                                           {"size=100", "give at least 4 KiB"},
-                                           {"hbw", "write key=value"},
-                                           {"type=", "has no value"},
-                                           {"path='a", "never closes"},
-                                           {"type=dram,type=hbw", "keep one"}};
+    char least[32];
+    snprintf(least, sizeof least, "give at least %zu KiB", PAGE_BYTES / KIB);
+    const char *const cases[][2] = {{"typ=dram", "did you mean type?"},
+                                    {"type=hbm", "did you mean hbw?"},
+                                    {"colour=gren", "did you mean green?"},
+                                    {"type=cuda", "did you mean cuda:"},
+                                    {"mpool=^system", "the parameter mpool"},
+                                    {"mpool=memkid", "did you mean memkind?"},
+                                    {"size=abc", "takes a size"},
+                                    {"size=1,5G", "'1,5G'"},
+                                    {"size=0", "at least 1"},
+                                    {"size=100", least},
+                                    {"hbw", "write key=value"},
+                                    {"type=", "has no value"},
+                                    {"path='a", "never closes"},
+                                    {"type=dram,type=hbw", "keep one"}};
     mpool_t *pool = NULL;
     start();
     for (int i = 0; i < COUNT_OF(cases); i++) {

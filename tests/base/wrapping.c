@@ -148,7 +148,7 @@ TEST(a_source_maps_without_a_pool)
     mpool_source_t source = {.struct_size = sizeof source};
     FAILS(mpool_source_open("", &source), MPOOL_ERR_STATE, "mpool_init");
     start();
-    OK(mpool_source_open("page_size=4K", &source));
+    OK(mpool_source_open(small_page_hints(), &source));
     mpool_segment_t segment = {sizeof segment, .size = 4 * source.granularity,
                                .align = source.granularity};
     OK(source.map(source.arg, &segment));

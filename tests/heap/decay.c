@@ -143,10 +143,10 @@ TEST(a_process_wide_listener_hears_of_pages_that_go_back)
 
 TEST(zeroed_blocks_from_fresh_pages_are_not_written)
 {
-    pool = new_pool("page_size=4K");
+    pool = new_pool(small_page_hints());
     for (int round = 0; round < 2; round++) {
         for (int i = 0; i < BLOCKS; i++) {
-            size_t size = 8 * KIB << i % 7;
+            size_t size = 2 * PAGE_BYTES << i % (PAGE_BYTES == 4 * KIB ? 7 : 3);
             blocks[i] = mpool_alloc(pool, size, 0, MPOOL_ALLOC_ZERO);
             EQUAL(resident_pages(blocks[i], size), 0);
             REQUIRE(is_all(blocks[i], 0, size));

@@ -44,7 +44,7 @@ TEST_EACH(a_growing_block_leaves_no_copies_behind, 4, growth_hints)
     for (size_t mib = 0; mib < 64; mib++)
         block = grow(block, mib, mib + 1);
     require_contents(block, 64);
-    REQUIRE(stats_of(pool).reserved <= 160 * MIB);
+    REQUIRE_THAT(stats_of(pool).reserved <= 160 * MIB, "%zu MiB", stats_of(pool).reserved / MIB);
     REQUIRE_THAT(resident() - before <= 100 * MIB, "%zu MiB", (resident() - before) / MIB);
 }
 

@@ -83,12 +83,12 @@ TEST_EACH(trim_returns_the_pages_to_the_kernel, 1 + HAVE_MEMKIND, trim_hints)
     mpool_t *pool = new_pool(trim_hints(_i));
     for (int i = 0; i < 100; i++)
         blocks[i] = memset(must_alloc(pool, 128 * KIB), 1, 128 * KIB);
-    EQUAL(resident_pages(blocks[50], 128 * KIB), 32);
+    EQUAL(resident_pages(blocks[50], 128 * KIB), 128 * KIB / PAGE_BYTES);
     for (int i = 0; i < 99; i++)
         OK(mpool_free(pool, blocks[i]));
     OK(mpool_trim(pool));
     for (int i = 0; i < 100; i++)
-        EQUAL(resident_pages(blocks[i], 128 * KIB), i == 99 ? 32 : 0);
+        EQUAL(resident_pages(blocks[i], 128 * KIB), i == 99 ? 128 * KIB / PAGE_BYTES : 0);
 }
 
 TEST(a_large_zeroed_block_stays_lazy)

@@ -6,19 +6,19 @@
 
 static void add_up(const mpool_location_t *location, void *totals)
 {
-    EQUAL(location->page_size, 4096);
+    EQUAL(location->page_size, PAGE_BYTES);
     ((uint64_t *)totals)[location->node >= 0] += location->bytes;
 }
 
 TEST(locate_tells_touched_pages_from_untouched_ones)
 {
-    char *block = must_alloc(new_pool("page_size=4K"), MIB);
-    block[0] = block[8192] = 1;
+    char *block = must_alloc(new_pool(small_page_hints()), MIB);
+    block[0] = block[2 * PAGE_BYTES] = 1;
     uint64_t totals[2] = {0};
     OK(mpool_locate(block, 0, add_up, totals));
-    REQUIRE(totals[0] == MIB - 8192 && totals[1] == 8192);
+    REQUIRE(totals[0] == MIB - 2 * PAGE_BYTES && totals[1] == 2 * PAGE_BYTES);
     totals[0] = totals[1] = 0;
-    OK(mpool_locate(block + 4000, 100, add_up, totals));
+    OK(mpool_locate(block + PAGE_BYTES - 96, 100, add_up, totals));
     REQUIRE(totals[0] == 4 && totals[1] == 96);
     FAILS(mpool_locate(block + 1, 0, add_up, totals), MPOOL_ERR_BAD_POINTER, "no live block");
     FAILS(mpool_locate((void *)4096, 1, add_up, totals), MPOOL_ERR_BAD_POINTER,

@@ -171,7 +171,8 @@ TEST(a_million_regions_are_cached_and_the_next_evicts)
         COUNT = 1000000
     };
     need_plain_build();
-    char *memory = mmap(NULL, (COUNT + 1) * 8 * KIB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *memory =
+        mmap(NULL, (COUNT + 1) * (2 * PAGE_BYTES), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     mpool_registrar_t registrar = ledger_registrar(&ledger);
     mpool_rcache_t *cache = NULL;
     OK(mpool_init());
@@ -179,7 +180,7 @@ TEST(a_million_regions_are_cached_and_the_next_evicts)
     for (size_t i = 0; i <= 2 * (size_t)COUNT; i++) {
         mpool_region_t *region = NULL;
         size_t at = i < COUNT ? i : i - COUNT;
-        OK(mpool_rcache_get(cache, memory + at * 8 * KIB, 1, 0, &region));
+        OK(mpool_rcache_get(cache, memory + at * 2 * PAGE_BYTES, 1, 0, &region));
         mpool_rcache_put(cache, region);
     }
     mpool_rcache_stats_t stats = {.struct_size = sizeof stats};

@@ -140,7 +140,7 @@ mpool_t *open_backend(int index, size_t limit)
 
 size_t backend_default_align(void)
 {
-    return backend->default_align;
+    return strcmp(backend->component, "memkind") == 0 ? PAGE_BYTES : backend->default_align;
 }
 
 bool backend_is_fixed(void)

@@ -8,6 +8,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -64,6 +65,14 @@ void set_env_param(const char *name, const char *value)
     char variable[128];
     snprintf(variable, sizeof variable, "MPOOL_MCA_%s", name);
     setenv(variable, value, 1);
+}
+
+const char *small_page_hints(void)
+{
+    if (PAGE_BYTES == 4 * KIB)
+        return "page_size=4K";
+    EQUAL(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
+    return "mpool=system";
 }
 
 mpool_t *new_pool(const char *hints)
@@ -182,7 +191,8 @@ size_t allocated_bytes(void)
 size_t resident_pages(const void *base, size_t size)
 {
     size_t count = 0;
-    for (uintptr_t page = (uintptr_t)base & ~4095UL; page < (uintptr_t)base + size; page += 4096) {
+    for (uintptr_t page = (uintptr_t)base & -PAGE_BYTES; page < (uintptr_t)base + size;
+         page += PAGE_BYTES) {
         unsigned char resident = 0;
         count += mincore((void *)page, 1, &resident) == 0 && (resident & 1);
     }

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #ifdef WITHOUT_CHECK
 typedef struct {
@@ -24,6 +25,7 @@ typedef struct {
     static void name##_fn(int _i);                                                                 \
     static const TTest *name = &(TTest){#name, name##_fn};                                         \
     static void name##_fn(int _i __attribute__((unused)))
+#define ck_assert_str_eq(a, b) require_same_text(__FILE__, __LINE__, a, b)
 #else
 #include <check.h>
 #endif
@@ -31,6 +33,7 @@ typedef struct {
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
 #define GIB ((size_t)1 << 30)
+#define PAGE_BYTES ((size_t)getpagesize())
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -73,8 +76,17 @@ _Noreturn void fail_test(const char *file, int line, const char *format, ...)
 void require_equal(const char *file, int line, const char *what, uint64_t got, uint64_t expected);
 void require_contains(const char *file, int line, const char *text, const char *part);
 
+static inline void require_same_text(const char *file, int line, const char *a, const char *b)
+{
+    if (strcmp(a, b) != 0)
+        fail_test(file, line, "\"%s\" is not \"%s\"", a, b);
+}
+
 /* Sets MPOOL_MCA_<name>. */
 void set_env_param(const char *name, const char *value);
+
+/* page_size=4K; where the base page is larger, it turns huge pages off for the process instead. */
+const char *small_page_hints(void);
 
 /* Initialises mpool once more, and makes a private pool. */
 mpool_t *new_pool(const char *hints);

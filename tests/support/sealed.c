@@ -27,7 +27,7 @@ static mpool_status_t map(void *arg, mpool_segment_t *segment)
     (void)arg;
     uint64_t offset = 0;
     pthread_mutex_lock(&lock);
-    mpool_status_t status = mpool_shadow_alloc(offsets, segment->size, 4096, &offset);
+    mpool_status_t status = mpool_shadow_alloc(offsets, segment->size, PAGE_BYTES, &offset);
     pthread_mutex_unlock(&lock);
     segment->base = sealed + offset;
     return status;
