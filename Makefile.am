@@ -1,7 +1,7 @@
 ACLOCAL_AMFLAGS = -I m4
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include
 AM_CFLAGS = -std=c11 -pthread -Wall -Wextra -Wshadow -Wformat=2 $(NO_TRUNCATION_WARNING) \
-    $(WERROR) $(SANITIZE)
+    $(NO_INITIALISER_WARNING) $(WERROR) $(SANITIZE)
 STRICT = $(AM_CFLAGS) -Wpedantic -Wconversion -Wstrict-prototypes -Wmissing-prototypes
 AM_LDFLAGS = -pthread $(SANITIZE)
 # For the programs that name nothing else, which are the unit tests.

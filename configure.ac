@@ -30,6 +30,10 @@ mpool_saved_CFLAGS=$CFLAGS CFLAGS="$CFLAGS -Werror -Wformat -Wno-format-truncati
 AC_COMPILE_IFELSE([AC_LANG_SOURCE([int main(void) { return 0; }])],
     [AC_SUBST([NO_TRUNCATION_WARNING], [-Wno-format-truncation])])
 CFLAGS=$mpool_saved_CFLAGS
+# Before 12, gcc may take the fields that a designated initialiser leaves out for a mistake.
+AC_PREPROC_IFELSE([AC_LANG_SOURCE([[#if __GNUC__ < 12 && !defined __clang__
+#error
+#endif]])], [], [AC_SUBST([NO_INITIALISER_WARNING], [-Wno-missing-field-initializers])])
 AC_ARG_ENABLE([sanitizer], [AS_HELP_STRING([--enable-sanitizer=LIST],
     [build with -fsanitize=LIST, such as address,undefined or thread])], [], [enable_sanitizer=no])
 AS_IF([test "$enable_sanitizer" != no],

@@ -10,10 +10,12 @@ AM_TESTS_ENVIRONMENT = test -z '$(SANITIZE)' || export UCX_MEM_EVENTS=no;
 SHELL_TESTS = tests/tools/tools.sh tests/base/plugins.sh tests/bridge_mpi/mpi.sh tests/pages/vm_placement.sh \
     tests/rcache/vm_rdma.sh tests/symheap/vm_symheap.sh tests/bridge_shmem/shmem.sh tests/monitor/other_ucx.sh tests/layer/traces.sh \
     tests/layer/debugging.sh tests/bridge_ompi/ompi.sh tests/bridge_mpi/other_mpis.sh tests/base/lifetimes.sh \
-    tests/bridge_mpi/vm_jobs.sh tests/bridge_malloc/malloc.sh
+    tests/bridge_mpi/vm_jobs.sh tests/bridge_malloc/malloc.sh tests/param/variables.sh \
+    tests/mpool_hwloc/old_hwloc.sh tests/pages/vm_old_kernel.sh
 UNIT_TESTS =
 TESTS = $(UNIT_TESTS) $(SHELL_TESTS)
 EXTRA_DIST += tests/base/loader.c tests/support/forbid_cma.c tests/bridge_shmem/nic_memory.c tests/vm/jobs.sh
+EXTRA_DIST += tests/support/other_mpi.sh tests/vm/foreign.sh tests/vm/foreign_init.sh
 EXTRA_DIST += $(SHELL_TESTS) tests/install.sh tests/support/tap.sh tests/vm/init.sh tests/vm/prepare.sh \
     tests/vm/run.sh tests/vm/tap.sh tests/stored tests/bridge_mpi/memory.F90 tests/fuzz \
     tests/base/unloading tests/bridge_mpi/overflow.c
@@ -31,19 +33,24 @@ tests_bridge_malloc_calls_LDADD = libmpool_malloc.la libmpool.la
 tests_bridge_malloc_calls_LDFLAGS = $(AM_LDFLAGS) -no-install
 endif
 
-if HAVE_CHECK
+if UNIT_SUITES
 check_LTLIBRARIES += tests/libsupport.la
 tests_libsupport_la_SOURCES = tests/support/harness.c tests/support/harness.h \
     tests/support/sealed.c tests/support/sealed.h tests/support/backends.c tests/support/backends.h \
     tests/support/ledger.c tests/support/ledger.h tests/support/releases.c tests/support/releases.h
-tests_libsupport_la_SOURCES += tests/support/run.h tests/support/run_check.c tests/support/driver.h
+tests_libsupport_la_SOURCES += tests/support/run.h tests/support/driver.h
+if HAVE_CHECK
+tests_libsupport_la_SOURCES += tests/support/run_check.c
+else
+tests_libsupport_la_SOURCES += tests/support/run_plain.c
+endif
 tests_libsupport_la_CPPFLAGS = $(AM_CPPFLAGS) $(CUDA_CPPFLAGS)
-EXTRA_DIST += tests/support/run_plain.c
 tests_libsupport_la_LIBADD = $(CHECK_LIBS)
 
 UNIT_TESTS += tests/base/conformance tests/shadow/shadow tests/param/params tests/base/selection tests/pool/pools tests/heap/heap \
     tests/pages/placement tests/mpool_memkind/pmem tests/reach/attachments tests/heap/stress tests/pool/limits \
     tests/pool/misuse tests/pool/reentry tests/base/first_and_last tests/faults/suite
+UNIT_TESTS += tests/param/open_mpi
 UNIT_TESTS += tests/heap/growth tests/heap/decay tests/heap/caps tests/heap/placed tests/reach/share
 EXTRA_DIST += tests/heap/common.h
 UNIT_TESTS += tests/util/metadata tests/heap/without_malloc tests/layer/tiers tests/base/wrapping \
@@ -58,7 +65,8 @@ tests_faults_suite_LDFLAGS = $(AM_LDFLAGS) -static -Wl,--wrap=malloc,--wrap=call
     -Wl,--wrap=munmap,--wrap=posix_fallocate,--wrap=eventfd,--wrap=dlopen,--wrap=dlsym \
     -Wl,--wrap=pthread_create,--wrap=pthread_key_create,--wrap=pthread_setspecific \
     -Wl,--wrap=pthread_atfork,--wrap=hwloc_topology_init,--wrap=hwloc_topology_load
-check_PROGRAMS += tests/vm/placement
+check_PROGRAMS += tests/vm/placement tests/support/forbid_populate
+tests_support_forbid_populate_LDADD =
 tests_param_params_LDFLAGS = $(AM_LDFLAGS) -static
 if HAVE_UCX
 UNIT_TESTS += tests/symheap/symheap
@@ -102,6 +110,10 @@ tests_vm_symmetric_LDADD = $(SHMEM_LIBS)
 tests_bridge_shmem_shmem_CPPFLAGS = $(SHMEM_CPPFLAGS)
 tests_bridge_shmem_shmem_LDADD = $(SHMEM_LIBS)
 endif
+
+.PHONY: print-unit-tests
+print-unit-tests:
+	@echo $(UNIT_TESTS)
 
 include tests/rcache/Makefile.inc
 include tests/mpool_gpu/Makefile.inc
