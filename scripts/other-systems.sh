@@ -5,7 +5,7 @@
 without_vendors=(--without-{memkind,ucx,cuda,mpi,shmem,ompi,uring,verbs,valgrind,check} --enable-plain-tests)
 
 # These take minutes under emulation. EMULATED_TESTS=all runs them too.
-too_slow='/(faults/suite|pool/limits|shadow/shadow|heap/stress|pool/reentry)$'
+too_slow='/(faults/suite|pool/limits|shadow/shadow|heap/stress|pool/reentry|reach/attachments)$'
 [ "${EMULATED_TESTS:-}" != all ] || too_slow='^$'
 
 # RHEL 8's 2.2 is not packaged. 2.0 lacks all that it lacks, and 2.4 is RHEL 9's.
@@ -34,7 +34,7 @@ on_rhel8() {
     local glibc=$root/build/conda/rhel8/x86_64-conda-linux-gnu/sysroot/lib64
     suite rhel8 '$(UNIT_TESTS)' "${without_vendors[@]}" --with-hwloc="$hwloc" \
         CC="$tools-gcc" CXX="$tools-g++" CFLAGS=-O1 \
-        LDFLAGS="-Wl,--dynamic-linker=$glibc/ld-linux-x86-64.so.2,-rpath,$glibc,-rpath-link,$hwloc/lib"
+        LDFLAGS="-Wl,--dynamic-linker=$glibc/ld-linux-x86-64.so.2,-rpath,$glibc:$hwloc/lib,-rpath-link,$hwloc/lib"
     tally compile_vendors_parts "$tools-gcc"
 }
 

@@ -105,7 +105,7 @@ the_bridge_is_chosen_among_several() {
     local site=$scratch/site name wrapper
     export MAKEFLAGS=''
     exits 2 make -C "$top_builddir" install-bridge BRIDGE=early libdir="$site/lib"
-    says 'run `make install` first'
+    says 'run .make install. first'
     mkdir -p "$site/lib"
     cp -P "$top_builddir"/.libs/libmpool{,_mpi}.so* "$site/lib"
     local run=(env LD_LIBRARY_PATH="$site/lib" "$top_builddir/.libs/mpool_run")
