@@ -17,7 +17,7 @@ old_hwloc() {
     "$CC" -pthread -D_GNU_SOURCE -DWITHOUT_CHECK -I"$top_builddir" -I"$top_srcdir/include" topology.o \
         "$top_srcdir"/tests/{vm/placement.c,support/harness.c,support/run_plain.c} \
         "$top_builddir/.libs/libmpool.a" -L"$1/lib" -Wl,-rpath,"$1/lib" -lhwloc -ldl -o placement
-    exits 0 "$top_srcdir/tests/vm/run.sh" env TEST_ONLY=hwloc ./placement
+    "$top_srcdir/tests/vm/run.sh" env 'TEST_ONLY=right_nodes: mpool=hwloc' ./placement >out || { cat out; false; }
     says '^ok .*highest_bandwidth'
     never_says '^not ok'
 }
