@@ -1,5 +1,6 @@
 #include "mpool_hwloc/topology.h"
 
+#include "pages/machine.h"
 #include "util/error.h"
 #include "util/text.h"
 
@@ -107,13 +108,27 @@ mpool_set_t mpool_topology_hbm_nodes(void)
     return nodes;
 }
 
+/* An old hwloc puts a node without CPUs beside none, and then the kernel's distances decide. */
+static bool is_beside(hwloc_obj_t node, hwloc_obj_t home)
+{
+    if (!hwloc_bitmap_iszero(node->cpuset))
+        return hwloc_bitmap_intersects(node->cpuset, home->cpuset);
+    unsigned distance = mpool_machine_distance(home->os_index, node->os_index);
+    mpool_set_t cpu_nodes = mpool_numa_cpu_nodes();
+    MPOOL_SET_EACH (other, &cpu_nodes) {
+        if (mpool_machine_distance(other, node->os_index) < distance)
+            return false;
+    }
+    return true;
+}
+
 mpool_set_t mpool_topology_local_nodes(const mpool_set_t *cpu_nodes)
 {
     mpool_set_t nodes = {{0}};
     MPOOL_SET_EACH (cpu_node, cpu_nodes) {
         hwloc_obj_t home = hwloc_get_numanode_obj_by_os_index(machine, cpu_node);
         for (hwloc_obj_t node = NULL; home && (node = next_node(node));) {
-            if (hwloc_bitmap_intersects(node->cpuset, home->cpuset))
+            if (is_beside(node, home))
                 mpool_set_add(&nodes, node->os_index);
         }
     }
