@@ -162,13 +162,13 @@ TEST(a_source_maps_without_a_pool)
     EQUAL(closes, 1);
 }
 
-static _Alignas(32 * KIB) char range_memory[64 * KIB];
+static char *range_memory;
 
 static mpool_status_t create_fixed(const mpool_request_t *request, mpool_module_t **module)
 {
     mpool_range_t range = {sizeof range,
                            range_memory,
-                           sizeof range_memory,
+                           64 * KIB,
                            .unit = (size_t)mpool_request_number(request, "unit", 0),
                            .capabilities = MPOOL_CAN_CPU_ACCESS,
                            .remedy = "buy more",
@@ -181,6 +181,7 @@ TEST(a_component_carves_a_range_of_its_own)
     static const mpool_option_t unit[] = {{MPOOL_OPTION("unit", MPOOL_TYPE_SIZE, "")}, {0}};
     static const mpool_component_t fixed = {MPOOL_COMPONENT("mine", "", -1), .hints = unit,
                                             .create = create_fixed};
+    range_memory = aligned_alloc(32 * KIB, 64 * KIB);
     OK(mpool_component_register(&fixed));
     start();
     mpool_t *pool = NULL;
