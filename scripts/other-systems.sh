@@ -4,9 +4,14 @@
 # Their libraries are packaged for this system alone.
 without_vendors=(--without-{memkind,ucx,cuda,mpi,shmem,ompi,uring,verbs,valgrind,check} --enable-plain-tests)
 
-# These take minutes under emulation. EMULATED_TESTS=all runs them too.
-too_slow='/(faults/suite|pool/limits|shadow/shadow|heap/stress|pool/reentry|reach/attachments)$'
-[ "${EMULATED_TESTS:-}" != all ] || too_slow='^$'
+# emulated_tests NAME: all but those that take minutes there, unless EMULATED_TESTS=all.
+emulated_tests() {
+    local slow='faults/suite|pool/limits|shadow/shadow|heap/stress|pool/reentry|reach/attachments'
+    # With small pages, these spend their time in emulated page faults.
+    [ "$1" != arm ] || slow+='|heap/growth|heap/caps|mpool_memkind/pmem'
+    [ "${EMULATED_TESTS:-}" != all ] || slow=none
+    make -s -C "build/$1" print-unit-tests | tr ' ' '\n' | grep -vxE "tests/($slow)"
+}
 
 # RHEL 8's 2.2 is not packaged. 2.0 lacks all that it lacks, and 2.4 is RHEL 9's.
 install_old_hwlocs() {
@@ -47,13 +52,13 @@ on_foreign_machine() {
         failed=$((failed + 1))
         return
     fi
-    mapfile -t tests < <(make -s -C "build/$name" print-unit-tests | tr ' ' '\n' | grep -vE "$too_slow")
+    mapfile -t tests < <(emulated_tests "$name")
     env -C "build/$name" "$root/tests/vm/foreign.sh" "$2" "$root/build/kernel-$2" "${tests[@]}" >"$log" 2>&1 ||
         status=$?
     grep -A 1 '^not ok' "$log" || [ "$status" = 0 ] || tail -n 30 "$log"
     sed -n 's/^ok .* # SKIP /skipped: /p' "$log" | sort | uniq -c
     read -r good bad left_out < <(awk -v status="$status" '/^ok .* # SKIP / { s++; next } /^ok / { p++ }
         /^not ok/ { f++ } END { print p + 0, f ? f : status != 0, s + 0 }' "$log")
-    echo "$name: $(sed -n 's/^vm: \(.*pages of.*\)/\1/p' "$log"): passed $good, failed $bad, skipped $left_out"
+    echo "$name: $(sed -n 's/.*vm: \(.*pages of.*\)/\1/p' "$log"): passed $good, failed $bad, skipped $left_out"
     passed=$((passed + good)) failed=$((failed + bad)) skipped=$((skipped + left_out))
 }
