@@ -117,3 +117,4 @@ print-unit-tests:
 
 include tests/rcache/Makefile.inc
 include tests/mpool_gpu/Makefile.inc
+SHELL_TESTS += tests/docs/manual.sh

@@ -185,6 +185,8 @@ static int check_and_plan(void)
     bool is_special = false;
     bool serves_all = false;
     mpool_param_set("mpool_base_verbose", "-1");
+    if (!export_variables())
+        return EXIT_FAILURE;
     if (mpool_init() != MPOOL_OK || mpool_explain(NULL, note_if_special, &is_special) != MPOOL_OK)
         return cli_fail(EXIT_FAILURE, "%s", mpool_last_error());
     int status = read_serve_list(&serves_all);

@@ -199,8 +199,6 @@ bool export_variables(void)
 /* An OpenSHMEM program may call MPI too. */
 bool preload_bridges(const char *program, preload_plan_t plan)
 {
-    if (!export_variables())
-        return false;
     char *libraries = list_libraries(program);
     library_t library;
     bool shmem = plan.bridge

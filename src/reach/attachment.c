@@ -60,14 +60,19 @@ static pinned_t *record_of(mpool_attachment_t *attachment, const void *base)
     return pinned && pinned->base == base ? pinned : NULL;
 }
 
-/* `*record` stays NULL if the segment has one already, or has ended since it was listed. */
-static mpool_status_t add_record(mpool_attachment_t *attachment, const mpool_owner_t *segment,
-                                 pinned_t **record)
+/* A segment may have ended since it was listed, and another may have its addresses. */
+static bool is_current(const mpool_owner_t *claim)
 {
     mpool_owner_t now;
-    if (record_of(attachment, segment->base) ||
-        !mpool_address_map_find(segment->base, segment->pool, &now) ||
-        (char *)segment->base + segment->size > (char *)now.base + now.size)
+    return mpool_address_map_find(claim->base, claim->pool, &now) && now.base == claim->base &&
+           now.size == claim->size;
+}
+
+/* `segment` is all of `claim`, or a piece. `*record` stays NULL if it needs none. */
+static mpool_status_t add_record(mpool_attachment_t *attachment, const mpool_owner_t *claim,
+                                 const mpool_owner_t *segment, pinned_t **record)
+{
+    if (record_of(attachment, segment->base) || !is_current(claim))
         return MPOOL_OK;
     void *other = NULL;
     if (mpool_radix_find_other(
@@ -102,7 +107,8 @@ static void call_unpin(const mpool_attachment_t *attachment, void *base, size_t 
     mpool_turn_end(&turn);
 }
 
-static mpool_status_t pin(mpool_attachment_t *attachment, const mpool_owner_t *segment)
+static mpool_status_t pin(mpool_attachment_t *attachment, const mpool_owner_t *claim,
+                          const mpool_owner_t *segment)
 {
     if (segment->piece && segment->size > segment->piece)
         return MPOOL_FAIL(MPOOL_ERR_NOT_SUPPORTED,
@@ -113,7 +119,7 @@ static mpool_status_t pin(mpool_attachment_t *attachment, const mpool_owner_t *s
     mpool_turn_t turn;
     mpool_turn_begin(&turn, (uintptr_t)attachment->registrar.arg);
     mpool_lock(MPOOL_LOCK_REACH);
-    mpool_status_t status = add_record(attachment, segment, &pinned);
+    mpool_status_t status = add_record(attachment, claim, segment, &pinned);
     mpool_unlock(MPOOL_LOCK_REACH);
     if (pinned)
         status = mpool_registrar_pin(&attachment->registrar, segment->base, segment->size,
@@ -188,7 +194,7 @@ static mpool_status_t observe(const mpool_event_t *event, void *arg)
 {
     mpool_attachment_t *attachment = arg;
     if (event->kind == MPOOL_EVENT_CLAIMED)
-        return pin(attachment, event->segment);
+        return pin(attachment, event->segment, event->segment);
     if (event->kind == MPOOL_EVENT_UNCLAIMED)
         unpin_range(attachment, event->base, event->size);
     if (event->kind == MPOOL_EVENT_POOL_ENDED)
@@ -219,7 +225,7 @@ static mpool_status_t pin_existing(mpool_attachment_t *attachment)
         mpool_owner_t piece = {.base = segments[i].base};
         while (status == MPOOL_OK &&
                mpool_address_map_next_piece(&segments[i], piece.base + piece.size, &piece))
-            status = pin(attachment, &piece);
+            status = pin(attachment, &segments[i], &piece);
     }
     mpool_metadata_free(segments);
     return status;

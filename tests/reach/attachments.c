@@ -163,6 +163,29 @@ TEST(a_pin_that_finds_another_pool_full_does_not_wait_for_itself)
     run_threads(2, attach_or_grow);
 }
 
+static char *listed[3];
+
+/* The new segment takes the addresses of the two that go. */
+static void replace_two_segments(void)
+{
+    nics[0].meanwhile = NULL;
+    OK(mpool_free(pool, listed[1]));
+    OK(mpool_free(pool, listed[2]));
+    OK(mpool_trim(pool));
+    listed[1] = must_alloc(pool, 14 * MIB);
+}
+
+TEST(a_segment_that_is_replaced_during_attach_is_left_out)
+{
+    pool = new_pool("idle_keep=0,thread_cache=0");
+    for (int i = 0; i < 3; i++)
+        listed[i] = must_alloc(pool, i == 1 ? 6 * MIB : 8 * MIB);
+    nics[0].meanwhile = replace_two_segments;
+    mpool_attachment_t *attachment = attach(0);
+    REQUIRE(key_of(attachment, listed[1]) == key_of(attachment, listed[1] + 14 * MIB - 1));
+    EQUAL(nics[0].bytes, stats_of(pool).reserved);
+}
+
 static atomic_bool releasing;
 
 static void release_slowly(void *base, size_t size, void *arg)
