@@ -30,18 +30,26 @@ bool mpool_rcache_is_in_a_pool(uintptr_t start, uintptr_t end)
            end <= (uintptr_t)owner.base + owner.size;
 }
 
-/* Rounding stays inside a pool's segment, and within the cache's limit. */
+/*
+ * Rounding stays within the cache's limit, and inside the buffer's own segment or mapping. The next
+ * mapping may be a library or mpool's metadata, which go past the hooks.
+ */
 static mpool_extent_t aligned(const mpool_rcache_t *cache, mpool_extent_t wanted)
 {
     if (!cache->alignment)
         return wanted;
     size_t page = mpool_os_page_size();
-    uintptr_t low = page;
-    uintptr_t high = mpool_rcache_end_of(NULL, SIZE_MAX);
+    uintptr_t low = wanted.start;
+    uintptr_t high = wanted.end;
     mpool_owner_t owner;
+    mpool_mappings_t mappings;
     if (mpool_address_map_find((void *)wanted.start, NULL, &owner)) {
         low = mpool_round_up((uintptr_t)owner.base, page);
         high = mpool_round_down((uintptr_t)owner.base + owner.size, page);
+    } else if (mpool_mappings_query((void *)low, high - low, &mappings) ||
+               mpool_os_find_mappings((void *)low, high - low, &mappings)) {
+        low = mappings.start;
+        high = mpool_min(mappings.end, mpool_rcache_end_of(NULL, SIZE_MAX));
     }
     low = mpool_min(wanted.start, mpool_max(low, mpool_round_down(wanted.start, cache->alignment)));
     high = mpool_max(wanted.end, mpool_min(high, mpool_round_up(wanted.end, cache->alignment)));
@@ -55,13 +63,14 @@ static mpool_extent_t aligned(const mpool_rcache_t *cache, mpool_extent_t wanted
 static mpool_region_t *open_region(mpool_rcache_t *cache, mpool_extent_t wanted, bool widen,
                                    size_t shard, bool *crowded)
 {
+    mpool_extent_t rounded = widen ? aligned(cache, wanted) : wanted;
     mpool_rcache_lock(cache);
     mpool_region_t *region = mpool_regions_take(&cache->regions);
     if (region) {
         const mpool_region_t *around = mpool_rcache_around(cache, wanted);
         bool redundant = around && !(wanted.access & ~around->access);
         if (widen && !redundant)
-            wanted = mpool_rcache_merge(cache, around ? wanted : aligned(cache, wanted));
+            wanted = mpool_rcache_merge(cache, around ? wanted : rounded);
         region->start = wanted.start;
         region->end = wanted.end;
         region->access = wanted.access;

@@ -5,6 +5,7 @@
 
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define PAGE ((size_t)4096)
@@ -125,6 +126,21 @@ TEST(alignment_rounds_outwards_where_that_can_be_pinned)
     REQUIRE(key_of_page(40) == 1 && key_of(memory, MIB, 0) == 1 && ledger.bytes == MIB);
     ledger.unpinnable = memory + MIB;
     REQUIRE(key_of(memory + 2 * MIB - 1, 1, 0) == 2 && ledger.bytes < 2 * MIB);
+    finish();
+}
+
+/* The loader unmaps a library past the hooks, and so does mpool its metadata. */
+TEST(alignment_takes_in_no_other_mapping)
+{
+    start("monitor=ucm,alignment=1M", 2 * MIB / PAGE);
+    memory += -(uintptr_t)memory % MIB;
+    char *neighbour = memory + MIB / 2;
+    REQUIRE(mprotect(neighbour, MIB / 2, PROT_READ) == 0);
+    EQUAL(key_of_page(1), 1);
+    EQUAL(key_of(memory, MIB / 2, 0), 1);
+    REQUIRE(syscall(SYS_munmap, neighbour, MIB / 2) == 0);
+    REQUIRE(mmap(neighbour, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == neighbour);
+    EQUAL(key_of(neighbour, 1, 0), 2);
     finish();
 }
 
