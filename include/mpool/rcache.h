@@ -51,7 +51,7 @@ typedef struct {
 MPOOL_API mpool_status_t mpool_rcache_create(const char *hints, const mpool_registrar_t *registrar,
                                              mpool_rcache_t **cache);
 
-/** Unpins everything. MPOOL_ERR_BUSY while a region is held. */
+/** Unpins everything; a `get` from `unpin` then fails. MPOOL_ERR_BUSY while a region is held. */
 MPOOL_API mpool_status_t mpool_rcache_destroy(mpool_rcache_t *cache);
 
 /**

@@ -287,7 +287,8 @@ mpool_status_t mpool_rcache_destroy(mpool_rcache_t *cache)
     census_t census = {&cache->regions, 0};
     mpool_rcache_lock(cache);
     mpool_regions_each(&cache->regions, count_held, &census);
-    if (!census.held)
+    cache->ending = !census.held;
+    if (cache->ending)
         mpool_rcache_drop_range(cache, 0, mpool_rcache_end_of(NULL, SIZE_MAX));
     mpool_rcache_unlock(cache);
     if (census.held)

@@ -39,6 +39,7 @@ struct mpool_rcache { // NOLINT(clang-analyzer-optin.performance.Padding): group
 
     atomic_ulong painting; /* odd while the tree changes */
     atomic_bool overflowed;
+    atomic_bool ending; /* set under the lock; nothing would unpin a later region */
     atomic_ulong unpins_begun, unpins_ended; /* batches */
     mpool_notice_t notices[MPOOL_NOTICES];
 

@@ -65,7 +65,7 @@ static mpool_region_t *open_region(mpool_rcache_t *cache, mpool_extent_t wanted,
 {
     mpool_extent_t rounded = widen ? aligned(cache, wanted) : wanted;
     mpool_rcache_lock(cache);
-    mpool_region_t *region = mpool_regions_take(&cache->regions);
+    mpool_region_t *region = cache->ending ? NULL : mpool_regions_take(&cache->regions);
     if (region) {
         const mpool_region_t *around = mpool_rcache_around(cache, wanted);
         bool redundant = around && !(wanted.access & ~around->access);
@@ -192,6 +192,12 @@ mpool_status_t mpool_rcache_register(mpool_rcache_t *cache, uintptr_t start, uin
         bool crowded = false;
         mpool_region_t *made =
             open_region(cache, (mpool_extent_t){start, end, access}, widen, shard, &crowded);
+        if (!made && cache->ending)
+            return mpool_error_conclude(
+                saved,
+                MPOOL_FAIL(
+                    MPOOL_ERR_INVALID,
+                    "the registration cache is being destroyed; register this memory without it"));
         if (!made)
             return mpool_error_conclude(saved, MPOOL_FAIL_METADATA());
         bool wider = made->start != start || made->end != end || made->access != access;

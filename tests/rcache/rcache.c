@@ -170,6 +170,21 @@ MONITORED(unpin_after_needs_no_further_call)
     finish();
 }
 
+static void get_once(void)
+{
+    ledger.meanwhile = NULL;
+    mpool_region_t *region = NULL;
+    FAILS(mpool_rcache_get(cache, memory, 1, 0, &region), MPOOL_ERR_INVALID, "being destroyed");
+}
+
+TEST(an_unpin_registers_nothing_in_a_cache_that_is_being_destroyed)
+{
+    start("monitor=manual", 1);
+    key_of_page(0);
+    ledger.meanwhile = get_once;
+    finish();
+}
+
 TEST(destroying_a_pool_unpins_its_regions)
 {
     start("monitor=manual", 1);
