@@ -5,6 +5,7 @@
 
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define PAGE ((size_t)4096)
@@ -128,6 +129,21 @@ TEST(alignment_rounds_outwards_where_that_can_be_pinned)
     finish();
 }
 
+/* The loader unmaps a library past the hooks, and so does mpool its metadata. */
+TEST(alignment_takes_in_no_other_mapping)
+{
+    start("monitor=ucm,alignment=1M", 2 * MIB / PAGE);
+    memory += -(uintptr_t)memory % MIB;
+    char *neighbour = memory + MIB / 2;
+    REQUIRE(mprotect(neighbour, MIB / 2, PROT_READ) == 0);
+    EQUAL(key_of_page(1), 1);
+    EQUAL(key_of(memory, MIB / 2, 0), 1);
+    REQUIRE(syscall(SYS_munmap, neighbour, MIB / 2) == 0);
+    REQUIRE(mmap(neighbour, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == neighbour);
+    EQUAL(key_of(neighbour, 1, 0), 2);
+    finish();
+}
+
 TEST(a_region_that_eviction_found_held_can_go_after_its_put)
 {
     start("monitor=manual,max_regions=1", 3);
@@ -151,6 +167,21 @@ MONITORED(unpin_after_needs_no_further_call)
             usleep(1000);
         EQUAL(ledger.bytes, 0);
     }
+    finish();
+}
+
+static void get_once(void)
+{
+    ledger.meanwhile = NULL;
+    mpool_region_t *region = NULL;
+    FAILS(mpool_rcache_get(cache, memory, 1, 0, &region), MPOOL_ERR_INVALID, "being destroyed");
+}
+
+TEST(an_unpin_registers_nothing_in_a_cache_that_is_being_destroyed)
+{
+    start("monitor=manual", 1);
+    key_of_page(0);
+    ledger.meanwhile = get_once;
     finish();
 }
 
