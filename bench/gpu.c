@@ -98,7 +98,7 @@ static void count_calls_for_4_gib(void)
 /* 100 live blocks of 4 KiB to 64 MiB, or one that grows. Each gets work that nothing waits for. */
 static void measure_reserve(bool grows, int stream_count)
 {
-    CUstream streams[8];
+    CUstream streams[8] = {0};
     void *blocks[100] = {0};
     size_t sizes[100] = {0};
     double live_bytes = 0;

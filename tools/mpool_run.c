@@ -89,6 +89,12 @@ static int set_hints(const char *hints)
     return status;
 }
 
+static int set_summary(const char *file)
+{
+    return file ? set_path("mpool_base_summary", "--summary=", file)
+                : set_param("mpool_base_summary", "yes");
+}
+
 static int read_options(int argc, char **argv)
 {
     static const struct option options[] = {
@@ -100,21 +106,21 @@ static int read_options(int argc, char **argv)
     int status = GO_ON;
     for (int option;
          status == GO_ON && (option = getopt_long(argc, argv, "+h", options, NULL)) != -1;) {
+        const char *value = optarg ? optarg : "";
         if (option == 'H')
-            status = set_hints(optarg);
+            status = set_hints(value);
         else if (option == 's')
-            status = set_param("mpool_base_serve", optarg);
+            status = set_param("mpool_base_serve", value);
         else if (option == 'S')
-            status = optarg ? set_path("mpool_base_summary", "--summary=", optarg)
-                            : set_param("mpool_base_summary", "yes");
+            status = set_summary(optarg);
         else if (option == 'b')
-            status = set_bridge(optarg);
+            status = set_bridge(value);
         else if (option == 't')
-            status = set_path("mpool_base_trace", "--trace", optarg);
+            status = set_path("mpool_base_trace", "--trace", value);
         else if (option == 'r')
             status = set_param("mpool_base_report", "yes");
         else if (option == 'm' && optind < argc)
-            status = set_mca_param(optarg, argv[optind++]);
+            status = set_mca_param(value, argv[optind++]);
         else if (option == 'm')
             status = cli_fail(EXIT_USAGE, "--mca needs a name and a value");
         else

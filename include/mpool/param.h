@@ -23,7 +23,7 @@ typedef enum {
 } mpool_type_t;
 
 /** One row of a component's table of parameters, or of hints. A row of zeros ends the table. */
-typedef struct {
+typedef struct {        /* NOLINT(clang-analyzer-optin.performance.Padding): it grows at the end */
     size_t struct_size; /**< sizeof(mpool_option_t) */
     /** Lower case. The parameter `x` of the component `c` is known to users as `mpool_c_x`. */
     const char *name;

@@ -101,8 +101,10 @@ typedef struct {
 static void have_ucx_map(void *arg)
 {
     static _Atomic(void *) function;
-    if (!function)
-        function = dlsym(dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD), "ucp_mem_map");
+    if (!function) {
+        void *library = dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD);
+        function = dlsym(library ? library : RTLD_NEXT, "ucp_mem_map");
+    }
     map_call_t *call = arg;
     call->result = (__extension__(__typeof__(&ucp_mem_map))(void *)
                         function)(call->context, call->params, call->memory);

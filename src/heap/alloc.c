@@ -313,6 +313,7 @@ static MPOOL_NOINLINE mpool_status_t alloc_slowly(mpool_arena_t *arena, size_t s
     attempt.align = align;
     attempt.flags = flags;
     attempt.at_limit = false;
+    attempt.block.address = NULL;
     mpool_cache_t *cache = mpool_heap_lock_with_cache(arena);
     bool taken = take_unmerged(&attempt, cache);
     if (taken) {

@@ -4,7 +4,7 @@
 . "$(dirname "$0")/../support/tap.sh"
 
 commands_in() {
-    sed -nE '/^```sh$/,/^```$/{/^(mpool_(info|run|trace)|(mpiexec|oshrun) .*mpool_run) /p; /^mpool_info$/p}' "$1"
+    sed -nE '/^...sh$/,/^...$/{/^(mpool_(info|run|trace)|(mpiexec|oshrun) .*mpool_run) /p; /^mpool_info$/p}' "$1"
 }
 
 commands_work() {
@@ -21,10 +21,9 @@ commands_work() {
         export MEMKIND_HBW_NODES=0
     fi
     ln -s "$top_builddir/$app" app
-    mpiexec() { command "$MPIEXEC" "$@"; }
-    oshrun() { command "$OSHRUN" "$@"; }
     while read -r command; do
-        eval "$command" </dev/null
+        command=${command/#mpiexec/$MPIEXEC}
+        exits 0 bash -c "${command/#oshrun/$OSHRUN}" </dev/null
     done < <(commands_in "$1")
 }
 

@@ -95,7 +95,9 @@ static void trace_placed(const mpool_audit_t *audit, const mpool_event_t *event)
 static mpool_status_t observe(const mpool_event_t *event, void *arg)
 {
     const mpool_audit_t *audit = arg;
-    if (event->segment && event->segment->placed)
+    if (!event->segment)
+        return MPOOL_OK;
+    if (event->segment->placed)
         trace_placed(audit, event);
     else if (event->kind == MPOOL_EVENT_CLAIMED)
         add_segment(audit, event->base, event->size);
