@@ -29,6 +29,9 @@ extern HIDDEN atomic_size_t mpool_malloc_least, mpool_malloc_most;
 /* NULL until it has started. */
 extern HIDDEN _Atomic(mpool_t *) mpool_malloc_pool;
 
+/* Sets whether this thread's new blocks come from the allocator behind. Returns what it was. */
+bool mpool_malloc_bypass(bool bypass);
+
 /* Starts mpool, unless that is under way. It ends the process if the parameters can't be met. */
 void mpool_malloc_start(void);
 

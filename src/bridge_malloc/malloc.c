@@ -22,6 +22,13 @@ static atomic_bool served_regions[REGIONS];
 /* A component or a memory hook may call malloc from inside the pool. */
 static _Thread_local bool is_inside __attribute__((tls_model("initial-exec")));
 
+bool mpool_malloc_bypass(bool bypass)
+{
+    bool was_inside = is_inside;
+    is_inside = bypass;
+    return was_inside;
+}
+
 static inline atomic_bool *region_of(const void *block)
 {
     return &served_regions[((uintptr_t)block >> REGION_SHIFT) % REGIONS];

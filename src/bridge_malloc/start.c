@@ -95,7 +95,10 @@ int __register_atfork(void (*before)(void), void (*parent)(void), void (*child)(
     if (!next)
         next = __extension__(register_fn *) dlsym(RTLD_NEXT, "__register_atfork");
     prepare_mpool();
+    /* glibc allocates under a lock that fork takes again while it holds mpool's. */
+    bool bypassed = mpool_malloc_bypass(true);
     int error = next(before, parent, child, library);
+    mpool_malloc_bypass(bypassed);
     add_fork_handlers(); /* right after the first to get here, which are mpool's */
     return error;
 }

@@ -165,6 +165,36 @@ static void fork_during_a_flush(void)
     fclose(stream);
 }
 
+static atomic_bool has_added_handlers;
+
+static void *add_handlers(void *unused)
+{
+    for (int i = 0; i < 3000; i++)
+        pthread_atfork(NULL, NULL, NULL);
+    has_added_handlers = true;
+    return unused;
+}
+
+/* glibc grows its list of handlers under a lock that fork takes after mpool's. */
+static void fork_while_handlers_are_added(void)
+{
+    for (int round = 0; round < 200; round++) {
+        int status = -1;
+        if (fork() == 0) {
+            pthread_t thread;
+            alarm(20);
+            pthread_create(&thread, NULL, add_handlers, NULL);
+            while (!has_added_handlers) {
+                if (fork() == 0)
+                    _exit(0);
+                wait(NULL);
+            }
+            _exit(0);
+        }
+        REQUIRE(wait(&status) > 0 && status == 0);
+    }
+}
+
 /* A placed page of the C library's heap is in the pool, but its blocks are not the pool's. */
 static void free_beside_placed_pages(void)
 {
@@ -188,10 +218,15 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } parts[] = {{"every_call", make_every_call}, {"cross", cross_both_lines},
-                 {"full", fill_the_pool},         {"fork", fork_and_spawn},
-                 {"threads", fork_among_threads}, {"placed", free_beside_placed_pages},
-                 {"write", write_and_free},       {"flush", fork_during_a_flush}};
+    } parts[] = {{"every_call", make_every_call},
+                 {"cross", cross_both_lines},
+                 {"full", fill_the_pool},
+                 {"fork", fork_and_spawn},
+                 {"threads", fork_among_threads},
+                 {"placed", free_beside_placed_pages},
+                 {"write", write_and_free},
+                 {"flush", fork_during_a_flush},
+                 {"handlers", fork_while_handlers_are_added}};
     for (size_t i = 0; argc > 1 && i < sizeof parts / sizeof *parts; i++) {
         if (strcmp(argv[1], parts[i].name) == 0 && atexit(free_late) == 0)
             parts[i].run();

@@ -25,6 +25,7 @@ it_behaves_as_the_c_library_does() {
     passes cross MPOOL_MCA_mpool_base_malloc_max=4M
     passes threads MPOOL_MCA_mpool_base_malloc_min=0
     passes flush
+    passes handlers MPOOL_MCA_mpool_base_malloc_min=0
     passes placed MPOOL_MCA_mpool_base_serve='Static, malloc'
     never_says mpool
 }
