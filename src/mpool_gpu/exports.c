@@ -64,19 +64,20 @@ bool mpool_gpu_exports_include(const mpool_handle_contents_t *contents)
     return found;
 }
 
-static bool adopt_locked(CUdeviceptr base)
+/* A reset gives the addresses out again, in a context with a new id. */
+static bool adopt_locked(const mpool_device_t *device, CUdeviceptr base)
 {
     MPOOL_LIST_EACH (at, &exports) {
-        if (export_of(at)->base == base)
+        if (export_of(at)->base == base && export_of(at)->device.context_id == device->context_id)
             return export_of(at)->adopted = true;
     }
     return false;
 }
 
-bool mpool_gpu_exports_adopt(const void *base)
+bool mpool_gpu_exports_adopt(const mpool_device_t *device, const void *base)
 {
     mpool_lock(MPOOL_LOCK_COMPONENT);
-    bool adopted = adopt_locked((CUdeviceptr)base);
+    bool adopted = adopt_locked(device, (CUdeviceptr)base);
     mpool_unlock(MPOOL_LOCK_COMPONENT);
     return adopted;
 }
@@ -155,7 +156,8 @@ mpool_status_t mpool_gpu_withdraw(const mpool_gpu_handle_t *handle)
     export_t *export = find_locked(&contents);
     if (export)
         mpool_list_remove(&export->link);
-    bool last_of_adopted = export && export->adopted && !adopt_locked(export->base);
+    bool last_of_adopted =
+        export && export->adopted && !adopt_locked(&export->device, export->base);
     mpool_unlock(MPOOL_LOCK_COMPONENT);
     if (!export)
         return MPOOL_FAIL(MPOOL_ERR_NOT_FOUND,

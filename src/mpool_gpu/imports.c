@@ -47,8 +47,9 @@ static void unlock_and_close(mpool_list_t *to_close)
         close_import(import_of(at));
 }
 
-/* Also sets aside what the exporter has since replaced at the same address. */
-static import_t *find_cached(const mpool_handle_contents_t *contents, int ordinal,
+/* Also sets aside what the exporter has since replaced at the same address, or a reset has closed.
+ */
+static import_t *find_cached(const mpool_handle_contents_t *contents, const mpool_device_t *device,
                              mpool_list_t *to_close)
 {
     MPOOL_LIST_EACH (at, &imports) {
@@ -58,9 +59,9 @@ static import_t *find_cached(const mpool_handle_contents_t *contents, int ordina
             contents->base >= old->base + old->size)
             continue;
         bool same = memcmp(&old->ipc, &contents->ipc, sizeof old->ipc) == 0;
-        if (same && import->device.ordinal == ordinal)
+        if (same && import->device.context_id == device->context_id)
             return import;
-        if (!same && import->open_blocks == 0)
+        if ((!same || import->device.ordinal == device->ordinal) && import->open_blocks == 0)
             set_aside(import, to_close);
     }
     return NULL;
@@ -86,7 +87,7 @@ static mpool_status_t open_block(const import_t *wanted, import_t **opened)
 {
     mpool_list_t to_close = MPOOL_LIST_INIT(to_close);
     mpool_lock(MPOOL_LOCK_COMPONENT);
-    *opened = find_cached(&wanted->contents, wanted->device.ordinal, &to_close);
+    *opened = find_cached(&wanted->contents, &wanted->device, &to_close);
     if (*opened)
         (*opened)->open_blocks++;
     unlock_and_close(&to_close);
@@ -118,16 +119,17 @@ mpool_status_t mpool_gpu_open(const mpool_gpu_handle_t *handle, int device, void
             : MPOOL_FAIL(MPOOL_ERR_INVALID, "the place for the pointer is NULL");
     if (status == MPOOL_OK)
         status = mpool_device_find(device, &wanted.device);
-    if (status != MPOOL_OK)
+    MPOOL_DEFER_CANCELLATION;
+    if (status != MPOOL_OK || (status = mpool_device_retain(&wanted.device)) != MPOOL_OK)
         return status;
     wanted.own = mpool_gpu_exports_include(&wanted.contents);
     wanted.base = wanted.contents.base;
     import_t *import = NULL;
-    MPOOL_DEFER_CANCELLATION;
     mpool_turn_t turn;
     mpool_turn_begin(&turn, (uintptr_t)&imports);
     status = open_block(&wanted, &import);
     mpool_turn_end(&turn);
+    mpool_device_release(&wanted.device);
     if (import) {
         *ptr = (void *)(import->base + wanted.contents.offset);
         if (size)

@@ -58,7 +58,7 @@ static mpool_status_t allocate(const mpool_gpu_memory_t *memory, size_t size, vo
 
 static void deallocate(const mpool_gpu_memory_t *memory, void *base)
 {
-    if (mpool_gpu_exports_adopt(base) || mpool_device_is_gone(&memory->device))
+    if (mpool_gpu_exports_adopt(&memory->device, base) || mpool_device_is_gone(&memory->device))
         return;
     mpool_visit_t visit;
     mpool_device_enter_to_free(&memory->device, &visit);

@@ -25,6 +25,6 @@ mpool_status_t mpool_handle_contents_read(const mpool_gpu_handle_t *handle,
 bool mpool_gpu_exports_include(const mpool_handle_contents_t *contents);
 
 /* A pool is done with this allocation. True if it is exported; the last withdrawal frees it. */
-bool mpool_gpu_exports_adopt(const void *base);
+bool mpool_gpu_exports_adopt(const mpool_device_t *device, const void *base);
 
 #endif

@@ -96,6 +96,70 @@ TEST(an_exported_segment_stays_until_its_last_withdrawal)
     REQUIRE(!cuda_double || (cuda_double->used == 0 && cuda_double->objects == 1));
 }
 
+TEST(an_export_from_before_a_reset_does_not_own_a_new_segment)
+{
+    need_double();
+    mpool_gpu_handle_t old[2];
+    mpool_gpu_handle_t handle;
+    mpool_t *pool = start("shareable=yes");
+    void *dead = must_alloc(pool, 100);
+    for (int i = 0; i < 2; i++)
+        OK(mpool_gpu_export(dead, &old[i]));
+    CU(cuDevicePrimaryCtxReset, 0);
+    OK(mpool_destroy(pool, MPOOL_DESTROY_FORCE));
+
+    pool = start("shareable=yes");
+    REQUIRE(must_alloc(pool, 100) == dead);
+    finish(pool);
+
+    pool = start("shareable=yes");
+    void *block = must_alloc(pool, 100);
+    fill(block, 4, 100, NULL);
+    OK(mpool_gpu_export(block, &handle));
+    for (int i = 0; i < 2; i++)
+        OK(mpool_gpu_withdraw(&old[i]));
+    OK(mpool_gpu_withdraw(&handle));
+    REQUIRE(block == dead && byte_at(block) == 4);
+    finish(pool);
+}
+
+static void open_around_a_reset(void)
+{
+    mpool_gpu_handle_t handle;
+    receive_handle(&handle);
+    load_driver();
+    for (int round = 0; round < 2; round++) {
+        void *block = NULL;
+        REQUIRE(enter_driver());
+        OK(mpool_gpu_open(&handle, 0, &block, NULL));
+        EQUAL(byte_at(block), 4);
+        OK(mpool_gpu_close(block));
+        REQUIRE(!cuda_double || cuda_double->ipc_opens == round + 1);
+        CU(cuDevicePrimaryCtxReset, 0);
+    }
+    leave_child(0);
+}
+
+TEST(a_segment_is_opened_anew_after_the_importers_reset)
+{
+    int ends[2];
+    EQUAL(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    pid_t child = fork();
+    peer = ends[child == 0];
+    close(ends[child != 0]);
+    if (child == 0)
+        open_around_a_reset();
+    void *block = must_alloc(start("shareable=yes"), 100);
+    fill(block, 4, 100, NULL);
+    CU(cuCtxSynchronize, );
+    mpool_gpu_handle_t handle;
+    OK(mpool_gpu_export(block, &handle));
+    send_handle(&handle);
+    int status = -1;
+    waitpid(child, &status, 0);
+    EQUAL(status, 0);
+}
+
 TEST(what_can_not_be_shared_is_refused)
 {
     mpool_gpu_handle_t handle;

@@ -220,6 +220,8 @@ void double_destroy_allocations(int device)
         if (at->use == ALLOCATED && at->device == device) {
             cuda_double.used -= whole_granules(at->size);
             give_addresses(at->address);
+        } else if (at->use == OPENED && at->device == device) {
+            give_addresses(at->address);
         }
     }
 }
