@@ -272,7 +272,7 @@ typedef struct {
 static void count_held(mpool_region_t *region, void *arg)
 {
     census_t *census = arg;
-    census->held += mpool_region_is_held(census->regions, region);
+    census->held += !region->inherited && mpool_region_is_held(census->regions, region);
 }
 
 static mpool_status_t fail_null(void)

@@ -100,6 +100,7 @@ static void disown(mpool_region_t *region, void *unused)
 {
     (void)unused;
     region->pinned = false;
+    region->inherited = true;
 }
 
 void mpool_rcache_lock(mpool_rcache_t *cache)

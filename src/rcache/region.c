@@ -54,6 +54,7 @@ void mpool_regions_give(mpool_regions_t *regions, mpool_region_t *region)
 {
     region->state = MPOOL_REGION_SPARE;
     region->pinned = false;
+    region->inherited = false;
     region->next = regions->spare;
     regions->spare = region;
 }

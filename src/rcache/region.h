@@ -33,6 +33,7 @@ struct mpool_region {
     void *key;
     _Atomic(mpool_monitor_t *) monitor; /* the one that a hit must find drained */
     bool pinned;                        /* by this process */
+    bool inherited; /* over a fork, so its holders may be threads that this process lacks */
     size_t order_index;
     mpool_region_t *next; /* among the spare ones, or those to unpin */
 };

@@ -536,3 +536,26 @@ MONITORED(a_forked_child_neither_uses_nor_ends_the_parents_regions)
     madvise(memory, PAGE, MADV_DONTNEED);
     EQUAL(key_of_page(0), 3);
 }
+
+static bool is_busy_only_for_its_own(void *unused)
+{
+    (void)unused;
+    mpool_region_t *own = hold(memory, 1, 0);
+    bool busy = mpool_rcache_destroy(cache) == MPOOL_ERR_BUSY;
+    mpool_rcache_put(cache, own);
+    return busy && mpool_rcache_destroy(cache) == MPOOL_OK && ledger.live[1] && !ledger.live[2];
+}
+
+static void *hold_first_page(void *unused)
+{
+    (void)unused;
+    hold(memory, 1, 0);
+    return NULL;
+}
+
+TEST(what_the_parents_threads_held_does_not_keep_a_childs_cache_busy)
+{
+    start("monitor=manual", 1);
+    run_threads(1, hold_first_page);
+    require_in_child(is_busy_only_for_its_own, NULL);
+}
