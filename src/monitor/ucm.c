@@ -82,7 +82,8 @@ static mpool_status_t load(void)
 enum {
     DEAF,
     ASKING,
-    LISTENING
+    LISTENING,
+    ABANDONED /* in a child that was forked while ASKING */
 };
 static atomic_int handler_state;
 
@@ -105,13 +106,33 @@ static bool has_answered(const void *unused)
     return handler_state != ASKING;
 }
 
+/* A child would find UCX's lock held for writing, and hang in its first unmap. */
+static void await_answer(void)
+{
+    mpool_wait(has_answered, NULL, MPOOL_PATIENCE);
+}
+
+static void abandon_asking(void)
+{
+    if (handler_state == ASKING)
+        handler_state = ABANDONED;
+}
+
+static void begin_asking(void)
+{
+    static atomic_bool guards_forks;
+    if (!guards_forks)
+        guards_forks = pthread_atfork(await_answer, NULL, abandon_asking) == 0;
+    handler_state = ASKING;
+}
+
 /* Adding takes that lock too, and threads that keep unmapping starve it, so another thread waits.
  */
 static mpool_status_t join_hooks(void)
 {
     if (handler_state == DEAF) {
         pthread_t thread;
-        handler_state = ASKING;
+        begin_asking();
         int error = mpool_start_thread(&thread, set_handler, (void *)UCM_EVENT_FLAG_NO_INSTALL);
         if (error) {
             handler_state = DEAF;
@@ -120,6 +141,10 @@ static mpool_status_t join_hooks(void)
         }
         pthread_detach(thread);
     }
+    if (handler_state == ABANDONED)
+        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
+                          "UCX takes no listener in a child that was forked while other threads "
+                          "were unmapping; use monitor=userfaultfd");
     return mpool_wait(has_answered, NULL, MPOOL_PATIENCE)
                ? MPOOL_OK
                : MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
@@ -131,10 +156,12 @@ static mpool_status_t start(void)
 {
     mpool_status_t status = MPOOL_OK;
     /* A patch that is there is UCX's own, or the host's; the proof shows if its events arrive. */
-    if (mpool_libc_has_memory_hooks())
+    if (mpool_libc_has_memory_hooks()) {
         status = join_hooks();
-    else if (handler_state == DEAF)
+    } else if (handler_state == DEAF) {
+        begin_asking();
         set_handler(NULL);
+    }
     if (status != MPOOL_OK)
         return status;
     if (handler_state != LISTENING)

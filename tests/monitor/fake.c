@@ -9,6 +9,7 @@
 #include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -286,7 +287,8 @@ static void *unmap_in_thread(void *page)
     return NULL;
 }
 
-TEST(a_thread_inside_ucxs_hooks_does_not_hold_up_the_first_cache)
+/* Leaves a thread inside the hooks until `inside_hook` is 2, and mpool waiting to join them. */
+static pthread_t fail_to_join_hooks(void *(*unmap)(void *page))
 {
     need_ucm();
     int (*set_handler)(int, int, void (*)(int, void *, void *), void *) = NULL;
@@ -299,15 +301,49 @@ TEST(a_thread_inside_ucxs_hooks_does_not_hold_up_the_first_cache)
     void *page = map_pages(NULL, 4096);
     pthread_t thread;
     inside_hook = 0;
-    REQUIRE(pthread_create(&thread, NULL, unmap_in_thread, page) == 0);
+    REQUIRE(pthread_create(&thread, NULL, unmap, page) == 0);
     while (!inside_hook)
         usleep(1000);
     mpool_rcache_t *cache = NULL;
     FAILS(mpool_rcache_create("monitor=ucm", &registrar, &cache), MPOOL_ERR_UNAVAILABLE,
           "keep unmapping");
+    return thread;
+}
+
+TEST(a_thread_inside_ucxs_hooks_does_not_hold_up_the_first_cache)
+{
+    pthread_t thread = fail_to_join_hooks(unmap_in_thread);
     inside_hook = 2;
     pthread_join(thread, NULL);
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
     ck_assert_str_eq(cache_stats(new_cache("monitor=ucm", &registrar)).monitor, "ucm");
+}
+
+static bool can_unmap(void *unused)
+{
+    (void)unused;
+    alarm(5);
+    return munmap(map_pages(NULL, 4096), 4096) == 0;
+}
+
+static void *unmap_and_fork(void *page)
+{
+    munmap(page, 4096);
+    require_in_child(can_unmap, NULL);
+    return NULL;
+}
+
+/* The last thread to leave the hooks hands UCX's lock to the one that waits to join them. */
+TEST(a_child_that_is_forked_while_ucxs_hooks_are_joined_can_unmap)
+{
+    /* On one CPU, a batch thread that wakes up lets the other run on to its fork. */
+    cpu_set_t cpus = {0};
+    CPU_SET((size_t)sched_getcpu(), &cpus);
+    sched_setaffinity(0, sizeof cpus, &cpus);
+    pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
+    pthread_t thread = fail_to_join_hooks(unmap_and_fork);
+    inside_hook = 2;
+    pthread_join(thread, NULL);
 }
 
 TEST(the_default_is_ucm_and_without_ucx_userfaultfd)
