@@ -165,16 +165,25 @@ static mpool_status_t borrow(mpool_gpu_pool_t *gpu, attempt_t *attempt)
     return status;
 }
 
+/* It changes whenever memory may have become free. */
+static uint64_t frees_so_far(mpool_gpu_pool_t *gpu)
+{
+    mpool_mutex_lock(&gpu->lanes.lock);
+    uint64_t frees = gpu->lanes.pieces.serial + gpu->chunks_given;
+    mpool_mutex_unlock(&gpu->lanes.lock);
+    return frees;
+}
+
 static mpool_status_t wait_and_take(mpool_gpu_pool_t *gpu, attempt_t *attempt)
 {
     mpool_status_t status = MPOOL_ERR_NO_MEMORY;
     for (unsigned round = 0; round < MOST_WAITS && status == MPOOL_ERR_NO_MEMORY; round++) {
-        uint64_t given = gpu->chunks_given;
+        uint64_t frees = frees_so_far(gpu);
         if ((status = mpool_ordered_give_back(gpu, true)) != MPOOL_OK || take(gpu, attempt))
             return status;
         mpool_wait_unless_called_out(mpool_others_are_done, &gpu->in_transit, MPOOL_PATIENCE);
         status = grow(gpu, attempt, attempt->size);
-        if (round > 0 && gpu->chunks_given == given)
+        if (round > 0 && frees_so_far(gpu) == frees)
             break;
     }
     return status;

@@ -157,9 +157,3 @@ unsigned char *contents(const void *block)
 #endif
     return strcmp(backend->component, "sealed") == 0 ? sealed_view(block) : (void *)block;
 }
-
-/* Before a fork libmemkind takes more locks than ThreadSanitizer's deadlock detector can track. */
-const char *__tsan_default_options(void) // NOLINT(bugprone-reserved-identifier)
-{
-    return "detect_deadlocks=0";
-}

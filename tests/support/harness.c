@@ -272,3 +272,9 @@ int main(void)
         good &= run_test(number);
     return good ? 0 : 1;
 }
+
+/* Before a fork libmemkind takes more locks than ThreadSanitizer's deadlock detector can track. */
+const char *__tsan_default_options(void) // NOLINT(bugprone-reserved-identifier)
+{
+    return "detect_deadlocks=0";
+}
