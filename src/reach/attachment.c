@@ -214,8 +214,10 @@ static mpool_observer_t observer_for(mpool_attachment_t *attachment)
 static mpool_status_t pin_existing(mpool_attachment_t *attachment)
 {
     mpool_t *pool = attachment->pool;
-    mpool_wait_unless_called_out(mpool_others_are_done, &pool->partial_releases, MPOOL_FOREVER);
-    if (pool->partial_releases)
+    /* A release that is counted after this wait sees the new observer, and gives up. */
+    if (!mpool_wait_unless_called_out(mpool_others_are_done, &pool->partial_releases,
+                                      MPOOL_FOREVER) ||
+        mpool_callout_share(&pool->partial_releases))
         return MPOOL_FAIL(MPOOL_ERR_BUSY,
                           "the pool is being trimmed; attach outside its release callbacks");
     mpool_owner_t *segments = NULL;

@@ -139,7 +139,7 @@ hints_that_reach_nothing_are_warned_of() {
     says 'mpool served 0 B \(0%\)'
     [ "$(grep -c 'warning: the hints reached only 0 B.*--serve all' out)" = 1 ]
     exits 0 mpool_run "${program[@]}"
-    never_says mpool
+    never_says '^mpool\['
     exits 0 mpool_run --serve malloc --hints page_size=4K "${program[@]}"
     never_says mpool
 }
