@@ -18,6 +18,7 @@ AM_CONDITIONAL([HAVE_PMR], [test "$ac_cv_header_memory_resource" = yes])
 AC_PROG_AWK
 AM_PROG_AR
 LT_INIT([pic-only])
+AM_CONDITIONAL([SHARED], [test "$enable_shared" = yes])
 PKG_PROG_PKG_CONFIG
 AC_CHECK_SIZEOF([void *])
 AC_CHECK_HEADER([linux/membarrier.h], [], [ac_cv_sizeof_void_p=0])

@@ -105,7 +105,9 @@ include src/mpool_gpu/Makefile.inc
 
 # A sanitizer has a malloc of its own, and then mpool's metadata comes from that.
 if !SANITIZED
+if SHARED
 lib_LTLIBRARIES += libmpool_malloc.la
+endif
 libmpool_malloc_la_SOURCES = src/bridge_malloc/bridge.h src/bridge_malloc/malloc.c \
     src/bridge_malloc/next.c src/bridge_malloc/start.c src/bridge_malloc/statics.c src/bridge_mpi/pools.c
 libmpool_malloc_la_CFLAGS = $(STRICT) -fvisibility=hidden -fno-plt -fno-builtin

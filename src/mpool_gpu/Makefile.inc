@@ -8,7 +8,9 @@ libmpool_la_SOURCES += src/mpool_gpu/capture.c src/mpool_gpu/capture.h src/mpool
     src/mpool_gpu/choice.h src/mpool_gpu/cuda_12.h src/mpool_gpu/lanes.c src/mpool_gpu/lanes.h \
     src/mpool_gpu/pieces.c src/mpool_gpu/pieces.h
 
+if SHARED
 lib_LTLIBRARIES += libmpool_python.la
+endif
 libmpool_python_la_SOURCES = src/bridge_python/allocators.c
 libmpool_python_la_CFLAGS = $(STRICT) -fvisibility=hidden
 libmpool_python_la_LDFLAGS = $(AM_LDFLAGS) -version-info 0:0:0 -shared
