@@ -4,6 +4,7 @@
 #include "pages/shared_handle.h"
 #include "util/error.h"
 #include "util/lock.h"
+#include "util/os.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -34,9 +35,14 @@ static shared_file_t *file_of(mpool_list_t *link)
     return MPOOL_CONTAINER_OF(link, shared_file_t, link);
 }
 
+static bool has_descriptor(const shared_file_t *shared)
+{
+    return mpool_os_is_same_file(shared->file, shared->facts.st_dev, shared->facts.st_ino);
+}
+
 static void close_once(shared_file_t *shared)
 {
-    if (shared->file >= 0)
+    if (has_descriptor(shared))
         close(shared->file);
     shared->file = -1;
 }
@@ -115,7 +121,9 @@ static void unlock_and_drop(shared_file_t *shared)
     mpool_unlock(MPOOL_LOCK_REACH);
     if (!is_last)
         return;
-    fallocate(shared->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, shared->facts.st_size);
+    if (has_descriptor(shared))
+        fallocate(shared->file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                  shared->facts.st_size);
     close_once(shared);
     mpool_metadata_free(shared);
 }

@@ -3,6 +3,7 @@
 #include "pages/shared_handle.h"
 #include "util/error.h"
 #include "util/lock.h"
+#include "util/os.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -72,9 +73,11 @@ static mpool_status_t fail_open(const mpool_shared_handle_t *contents, int error
 
 static void drop(import_t *import)
 {
+    const mpool_shared_handle_t *contents = &import->contents;
     if (import->base)
-        munmap(import->base, import->contents.file_size);
-    if (import->file >= 0)
+        munmap(import->base, contents->file_size);
+    if (import->base ? mpool_os_is_same_file(import->file, contents->device, contents->inode)
+                     : import->file >= 0)
         close(import->file);
     mpool_metadata_free(import);
 }

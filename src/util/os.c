@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -106,6 +107,12 @@ bool mpool_os_hold_addresses(void *base, size_t size)
     if (held != base && held != MAP_FAILED)
         munmap(held, size);
     return held == base;
+}
+
+bool mpool_os_is_same_file(int descriptor, uint64_t device, uint64_t inode)
+{
+    struct stat facts;
+    return fstat(descriptor, &facts) == 0 && facts.st_dev == device && facts.st_ino == inode;
 }
 
 bool mpool_os_read_text(const char *path, char *text, size_t capacity)

@@ -85,6 +85,39 @@ END
     says "system pool '': .* peak 4[01](\.[0-9])? MiB in use"
 }
 
+# A shell's `exec 3>file` does the same to the trace's or a segment's descriptor.
+a_descriptor_that_the_program_reuses_is_left_alone() {
+    cat >main.c <<END
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+static int all_are_open(void) { int n = 3; while (n < 16 && fcntl(n, F_GETFD) >= 0) n++; return n == 16; }
+int main(int argc, char **argv)
+{
+    char *block = malloc(100 << 20);
+    int status = 0, file = open("own", O_RDWR | O_CREAT | O_TRUNC, 0600);
+    for (int number = 3; number < 16; number++) dup2(file, number);
+    if (write(file, "kept\n", 5) != 5) return 1;
+    if (!fork()) _exit(!all_are_open());
+    wait(&status);
+    free(block);
+    for (int i = atoi(argv[argc - 1]); i > 0; i--) free(malloc(64 << 10));
+    return status || !all_are_open();
+}
+END
+    $CC -fno-builtin main.c -o main
+    exits 0 mpool_run --serve malloc --trace trace ./main 0
+    echo kept | cmp - own
+    exits 0 mpool_trace report trace
+    never_says 'cut off'
+    exits 0 mpool_run --serve malloc --trace trace ./main 200000
+    says 'the trace ends here.*closed its descriptor'
+    echo kept | cmp - own
+    exits 0 mpool_run --serve malloc --hints type=dram,shareable=yes ./main 0
+    echo kept | cmp - own
+}
+
 what_cannot_be_served_is_refused_at_the_start() {
     exits 1 mpool_run --serve malloc --hints monitor=manual touch ran
     says "can't serve the memory of touch: this fake pool has no memory that the CPU can touch"
@@ -187,7 +220,8 @@ for test in it_behaves_as_the_c_library_does a_full_pool_gives_null_and_one_mess
     everyday_programs_give_the_same_output the_report_agrees_with_the_kernel \
     hints_that_reach_nothing_are_warned_of a_lone_program_has_a_summary_too \
     the_advised_size_leaves_room_for_gaps fork_handlers_of_any_library_may_allocate \
-    a_library_that_is_opened_before_main_is_not_placed; do
+    a_library_that_is_opened_before_main_is_not_placed \
+    a_descriptor_that_the_program_reuses_is_left_alone; do
     check "$test" served "$test"
 done
 for other in libtcmalloc_minimal.so.4 libjemalloc.so.2 libmimalloc.so.2; do

@@ -1,6 +1,7 @@
 /* Host blocks that other processes open. */
 #include "../heap/common.h"
 
+#include <fcntl.h>
 #include <mpool/share.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -141,4 +142,19 @@ TEST(freed_shared_pages_go_back_and_read_as_zeros)
     OK(mpool_trim(pool));
     EQUAL(resident_pages(block, 512 * KIB), 0);
     REQUIRE(is_all(mpool_alloc(pool, 512 * KIB, 0, MPOOL_ALLOC_ZERO), 0, 512 * KIB));
+}
+
+TEST(descriptors_that_the_program_has_reused_stay_open)
+{
+    int own = open(write_file("own", "kept"), O_RDWR);
+    void *opened = NULL;
+    export_one();
+    OK(mpool_open(&handle, 0, &opened, NULL));
+    OK(mpool_close(opened));
+    for (int number = own + 1; number < own + 8; number++)
+        EQUAL(dup2(own, number), number);
+    export_one();
+    OK(mpool_open(&handle, 0, &opened, NULL)); /* which drops the first import */
+    for (int number = own + 1; number < own + 8; number++)
+        EQUAL(lseek(number, 0, SEEK_END), strlen("kept"));
 }

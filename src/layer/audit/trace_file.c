@@ -27,6 +27,11 @@ static uint64_t position_of(const mpool_trace_file_t *file)
     return file->window_offset + (uint64_t)(file->next - file->window);
 }
 
+static bool has_descriptor(const mpool_trace_file_t *file)
+{
+    return mpool_os_is_same_file(file->descriptor, file->device, file->inode);
+}
+
 /* Returns errno. The space is allocated first, since a full disk would otherwise mean SIGBUS. */
 static int map_window(mpool_trace_file_t *file, uint64_t position)
 {
@@ -54,11 +59,11 @@ static int map_window(mpool_trace_file_t *file, uint64_t position)
 bool mpool_trace_file_advance(mpool_trace_file_t *file)
 {
     MPOOL_DEFER_CANCELLATION;
-    int error = map_window(file, position_of(file));
+    int error = has_descriptor(file) ? map_window(file, position_of(file)) : EBADF;
     if (!error)
         return true;
     mpool_log(MPOOL_LOG_WARNING, "the trace ends here, since %.500s can't grow: %s", file->path,
-              strerror(error));
+              error == EBADF ? "the program has closed its descriptor" : strerror(error));
     mpool_trace_file_close(file);
     file->length = 0;
     return false;
@@ -67,16 +72,28 @@ bool mpool_trace_file_advance(mpool_trace_file_t *file)
 static void let_go(mpool_trace_file_t *file)
 {
     mpool_os_unmap_unhooked(file->window, WINDOW);
-    close(file->descriptor);
+    if (has_descriptor(file))
+        close(file->descriptor);
     file->next = file->last = file->window = NULL;
+}
+
+/* The window keeps the file locked, with or without the descriptor. */
+static bool cut_to_length(const mpool_trace_file_t *file)
+{
+    if (has_descriptor(file))
+        return ftruncate(file->descriptor, (off_t)file->length) == 0;
+    struct stat info;
+    return stat(file->path, &info) == 0 && info.st_dev == file->device &&
+           info.st_ino == file->inode && truncate(file->path, (off_t)file->length) == 0;
 }
 
 void mpool_trace_file_close(mpool_trace_file_t *file)
 {
     file->length = position_of(file);
-    if (ftruncate(file->descriptor, (off_t)file->length) != 0)
+    if (!cut_to_length(file))
         file->length = 0;
-    flock(file->descriptor, LOCK_UN);
+    if (has_descriptor(file))
+        flock(file->descriptor, LOCK_UN);
     let_go(file);
 }
 
@@ -97,23 +114,25 @@ static mpool_status_t fail_file(const char *path, const char *cause)
 }
 
 /* MPOOL_ERR_BUSY, not worded, if another process is writing it. */
-static mpool_status_t take(const char *path, int *descriptor, uint64_t *length)
+static mpool_status_t take(const char *path, mpool_trace_file_t *file, uint64_t *length)
 {
-    *descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
-    if (*descriptor < 0)
+    file->descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+    if (file->descriptor < 0)
         return fail_file(path, strerror(errno));
     mpool_status_t status = MPOOL_OK;
     struct stat info = {0};
     char magic[MAGIC_SIZE];
-    if (flock(*descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (flock(file->descriptor, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
         status = MPOOL_ERR_BUSY;
-    else if (fstat(*descriptor, &info) != 0 || !S_ISREG(info.st_mode))
+    else if (fstat(file->descriptor, &info) != 0 || !S_ISREG(info.st_mode))
         status = fail_file(path, "it is no regular file");
-    else if (info.st_size && (pread(*descriptor, magic, sizeof magic, 0) != sizeof magic ||
+    else if (info.st_size && (pread(file->descriptor, magic, sizeof magic, 0) != sizeof magic ||
                               memcmp(magic, header, sizeof magic) != 0))
         status = fail_file(path, "it exists and is no trace, so it stays as it is");
     if (status != MPOOL_OK)
-        close(*descriptor);
+        close(file->descriptor);
+    file->device = info.st_dev;
+    file->inode = info.st_ino;
     *length = (uint64_t)info.st_size;
     return status;
 }
@@ -143,12 +162,12 @@ mpool_status_t mpool_trace_file_open(mpool_trace_file_t *file, const char *path,
     long rank = mpool_launcher_rank();
     int used = snprintf(name, capacity, rank < 0 ? "%s" : "%s.%ld", path, rank);
     uint64_t length = 0;
-    mpool_status_t status = take(name, &file->descriptor, &length);
+    mpool_status_t status = take(name, file, &length);
     if (status == MPOOL_ERR_BUSY) {
         snprintf(name + used, capacity - (size_t)used, ".pid%ld", (long)getpid());
         mpool_log(MPOOL_LOG_WARNING, "another process writes %.*s, so this trace is %s", used, name,
                   name);
-        if ((status = take(name, &file->descriptor, &length)) == MPOOL_ERR_BUSY)
+        if ((status = take(name, file, &length)) == MPOOL_ERR_BUSY)
             status = fail_file(name, "another process writes it");
     }
     *is_new = !file->path || strcmp(file->path, name) != 0 || !length || length != file->length;

@@ -17,6 +17,7 @@ typedef struct {
     unsigned char *window;
     uint64_t window_offset;
     int descriptor;
+    uint64_t device, inode;
     char *path;
     uint64_t length; /* when it was closed */
 } mpool_trace_file_t;
