@@ -57,8 +57,16 @@ mpool_status_t mpool_block_free(mpool_t *pool, void *block)
     if (status != MPOOL_OK)
         return status;
     mpool_module_t *module = pool->module;
-    return module->free ? mpool_error_adopt(module->free(module, block), pool->component)
-                        : MPOOL_FAIL_UNSUPPORTED(pool, "free");
+    if (!module->free)
+        return MPOOL_FAIL_UNSUPPORTED(pool, "free");
+    /* A heap sees to that itself, and only when it has to. */
+    bool may_linger = pool->is_layered;
+    if (may_linger)
+        pool->lingering++;
+    status = mpool_error_adopt(module->free(module, block), pool->component);
+    if (may_linger)
+        pool->lingering--;
+    return status;
 }
 
 void *mpool_realloc(mpool_t *pool, void *ptr, size_t size)

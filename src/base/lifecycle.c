@@ -216,9 +216,10 @@ static void report_if_outlived(mpool_t *pool)
         mpool_report_pool(pool);
 }
 
+/* A block that another thread is still freeing counts as live. */
 static void close_or_retire(mpool_t *pool)
 {
-    if (mpool_module_stats(pool->module).live_blocks == 0 &&
+    if (mpool_module_stats(pool->module).live_blocks == 0 && !pool->lingering &&
         mpool_handle_end(pool, MPOOL_POOL_CLOSED)) {
         mpool_handle_close(pool);
         mpool_nesting_detach(pool);

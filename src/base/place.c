@@ -33,9 +33,12 @@ mpool_status_t mpool_unplace(mpool_t *pool, void *base, size_t size)
     if (!pool && !(pool = mpool_find(base)))
         return MPOOL_FAIL(MPOOL_ERR_BAD_POINTER, "%p is in no pool, so it is not placed", base);
     mpool_status_t status = resolve(&pool, true);
-    return status == MPOOL_OK
-               ? mpool_error_adopt(pool->module->unplace(pool->module, base, size), pool->component)
-               : status;
+    if (status != MPOOL_OK)
+        return status;
+    pool->lingering++;
+    status = mpool_error_adopt(pool->module->unplace(pool->module, base, size), pool->component);
+    pool->lingering--;
+    return status;
 }
 
 static mpool_status_t set_policy(void *arg, void *base, size_t size)

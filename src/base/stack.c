@@ -74,6 +74,7 @@ static mpool_status_t build(mpool_t *pool, mpool_selection_t *first, mpool_selec
     if (status != MPOOL_OK ||
         (status = mpool_audit_wrap(pool, &serving->request.shape)) != MPOOL_OK)
         return status;
+    pool->is_layered = pool->module != first->request.heap;
     pool->capabilities = pool->module->capabilities;
     pool->default_align = pool->module->default_align;
     for (size_t i = 0; i < MPOOL_COUNT_OF(tiers) && pool->module == unaudited; i++) {

@@ -104,6 +104,12 @@ void mpool_decay_unlock(mpool_heap_t *heap)
     uint64_t excess = heap->decay.took_clean_pages ? excess_dirty(heap) : 0;
     if (heap->retention.extra)
         mpool_retention_age(heap, now);
+    if (!sweeps && !excess) {
+        mpool_heap_unlock(heap, false);
+        return;
+    }
+    mpool_t *pool = heap->pool;
+    pool->lingering++;
     mpool_heap_unlock(heap, false);
     if (stale)
         mpool_gaps_release(heap, (mpool_gaps_plan_t){stale, MPOOL_ALL_PAGES, .only_stale = true});
@@ -111,6 +117,7 @@ void mpool_decay_unlock(mpool_heap_t *heap)
         release_excess(heap, excess);
     if (sweeps)
         catch_up(heap->other_tier);
+    pool->lingering--;
 }
 
 void *mpool_cache_tick(mpool_cache_t *cache, void *block)

@@ -33,8 +33,11 @@ struct mpool {
     const char *component;
     char *hints;
     bool shared;
+    bool is_layered; /* its module is more than a heap */
     mpool_observers_t observers;
     atomic_uint partial_releases; /* that are under way */
+    /* Calls that may use its modules after its last block has gone. They count in before that. */
+    atomic_uint lingering;
 
     /* Written under MPOOL_LOCK_POOLS. */
     mpool_list_t link;

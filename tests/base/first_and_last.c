@@ -3,8 +3,10 @@
 
 #include <malloc.h>
 #include <mpool/heap.h>
+#include <mpool/placement.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static _Alignas(64 * KIB) char memory[MIB];
@@ -101,4 +103,99 @@ TEST(a_parameters_value_lasts_while_finalize_closes_the_pools)
     OK(mpool_free(pool, must_alloc(pool, 64)));
     OK(mpool_finalize());
     CONTAINS(name_at_unmap, "xxxxxxxxxxxxxxx");
+}
+
+static const char *const last_calls[] = {"a free that sweeps", "a wrapper's free", "an unplace"};
+static atomic_bool lingering, finalized, closed;
+static void (*close_system)(void *arg);
+
+static const char *last_call_label(int index)
+{
+    return last_calls[index];
+}
+
+/* Bounded, since a finalize that closes the pool may wait for this. */
+static void linger(void)
+{
+    if (atomic_exchange(&lingering, true))
+        return;
+    for (int i = 0; i < 2000 && !finalized; i++)
+        usleep(1000);
+}
+
+static void linger_in_callback(void *base, size_t size, void *unused)
+{
+    (void)base, (void)size, (void)unused;
+    linger();
+}
+
+static mpool_status_t free_and_linger(mpool_module_t *module, void *block)
+{
+    mpool_status_t status = module->inner->free(module->inner, block);
+    linger();
+    return status;
+}
+
+static void note_close(void *arg)
+{
+    closed = true;
+    close_system(arg);
+}
+
+static mpool_status_t create_over_system(const mpool_request_t *request, mpool_module_t **module)
+{
+    static mpool_module_t wrapper = {sizeof wrapper, .free = free_and_linger};
+    mpool_source_t source = {.struct_size = sizeof source};
+    OK(mpool_source_open("mpool=system", &source));
+    close_system = source.close;
+    source.close = note_close;
+    *module = &wrapper;
+    return mpool_heap_create(request, &source,
+                             mpool_request_hint(request, "wrap") ? &wrapper.inner : module);
+}
+
+static void *free_last(void *block)
+{
+    OK(mpool_free(NULL, block));
+    return NULL;
+}
+
+static void *unplace_last(void *range)
+{
+    OK(mpool_unplace(NULL, range, MIB));
+    return NULL;
+}
+
+TEST_EACH(finalize_spares_a_pool_whose_last_block_is_still_going, COUNT_OF(last_calls),
+          last_call_label)
+{
+    static const mpool_option_t hints[] = {{MPOOL_OPTION("wrap", MPOOL_TYPE_BOOL, "")}, {0}};
+    static const mpool_component_t over = {MPOOL_COMPONENT("over", "", 1), .hints = hints,
+                                           .create = create_over_system};
+    bool wraps = strstr(last_calls[_i], "wrapper");
+    bool places = strstr(last_calls[_i], "unplace");
+    set_env_param("mpool_base_debugger", "no");
+    set_env_param("mpool_base_thread_cache", "0");
+    set_env_param("mpool_base_idle_keep", "0");
+    OK(mpool_component_register(&over));
+    mpool_t *pool = new_pool(wraps ? "mpool=over,wrap=yes" : "mpool=over");
+    void *last = places
+                     ? mmap(NULL, MIB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
+                     : must_alloc(pool, MIB);
+    if (places)
+        OK(mpool_place(pool, last, MIB));
+    if (!wraps)
+        OK(mpool_on_release(pool, linger_in_callback, NULL));
+    if (!wraps && !places)
+        usleep(1100000);
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, places ? unplace_last : free_last, last), 0);
+    await(&lingering);
+    OK(mpool_finalize());
+    REQUIRE(!closed);
+    finalized = true;
+    pthread_join(thread, NULL);
+    OK(mpool_init());
+    OK(mpool_finalize());
+    REQUIRE(closed);
 }
