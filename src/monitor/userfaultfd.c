@@ -30,7 +30,8 @@ static _Atomic uint64_t in_flight_since; /* or 0; each event and each quiet mome
 static atomic_int events = -1;
 static atomic_int stop_signal = -1;
 static pthread_t reader;
-static atomic_ulong telling; /* odd while events are read but not yet told */
+static atomic_bool has_closed; /* the reader has closed `events` */
+static atomic_ulong telling;   /* odd while events are read but not yet told */
 
 static void tell(const struct uffd_msg *message)
 {
@@ -58,12 +59,14 @@ static void *read_events(void *unused)
     }
     /* Here, because the exit of this very thread releases memory that may be watched. */
     close(atomic_exchange(&events, -1));
+    has_closed = true;
+    mpool_signal();
     return unused;
 }
 
 static mpool_status_t check(void)
 {
-    int file = -1;
+    atomic_int file = -1;
     mpool_status_t status = mpool_userfaultfd_open(&file);
     if (status == MPOOL_OK)
         close(file);
@@ -83,20 +86,32 @@ static bool forget(void)
     return true;
 }
 
+static bool is_closed(const void *unused)
+{
+    (void)unused;
+    return has_closed;
+}
+
+/*
+ * The lock keeps forks out: a child that got the file without its number would keep it open, and
+ * unmaps here would hang. The reader can't take the lock, since a fork may be waiting for it.
+ */
 static void stop(void)
 {
+    mpool_lock(MPOOL_LOCK_MONITORS);
     eventfd_write(stop_signal, 1);
-    pthread_join(reader, NULL);
+    mpool_wait(is_closed, NULL, MPOOL_FOREVER);
     forget();
+    mpool_unlock(MPOOL_LOCK_MONITORS);
+    pthread_join(reader, NULL);
 }
 
 static mpool_status_t start(void)
 {
-    int file = -1;
-    mpool_status_t status = mpool_userfaultfd_open(&file);
+    mpool_status_t status = mpool_userfaultfd_open(&events);
     if (status != MPOOL_OK)
         return status;
-    events = file;
+    has_closed = false;
     stop_signal = eventfd(0, EFD_CLOEXEC);
     int error = stop_signal < 0 ? errno : mpool_start_thread(&reader, read_events, NULL);
     if (error) {

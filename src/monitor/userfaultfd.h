@@ -4,7 +4,8 @@
 
 #include "monitor/monitor.h"
 
-mpool_status_t mpool_userfaultfd_open(int *file);
+/* A forked child that has the file finds its number in `*file`. */
+mpool_status_t mpool_userfaultfd_open(atomic_int *file);
 bool mpool_userfaultfd_register(int file, uintptr_t start, uintptr_t end);
 
 /* True from the start of a watched range's release until its event has been read. */

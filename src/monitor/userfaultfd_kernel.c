@@ -14,20 +14,23 @@
 #define USER_MODE_ONLY 1 /* Linux 5.11; it lets any user open one */
 #define TRIAL_MS 2000
 
-mpool_status_t mpool_userfaultfd_open(int *file)
+mpool_status_t mpool_userfaultfd_open(atomic_int *file)
 {
     int flags = O_CLOEXEC | O_NONBLOCK;
+    mpool_lock(MPOOL_LOCK_MONITORS);
     int opened = (int)syscall(SYS_userfaultfd, flags | USER_MODE_ONLY);
     if (opened < 0 && errno == EINVAL)
         opened = (int)syscall(SYS_userfaultfd, flags);
     struct uffdio_api api = {.api = UFFD_API,
                              .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
                                          UFFD_FEATURE_EVENT_REMAP};
-    if (opened >= 0 && ioctl(opened, UFFDIO_API, &api) == 0) {
-        *file = opened;
-        return MPOOL_OK;
-    }
+    bool works = opened >= 0 && ioctl(opened, UFFDIO_API, &api) == 0;
     int error = errno;
+    if (works)
+        *file = opened;
+    mpool_unlock(MPOOL_LOCK_MONITORS);
+    if (works)
+        return MPOOL_OK;
     if (opened >= 0)
         close(opened);
     return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
@@ -76,7 +79,7 @@ bool mpool_userfaultfd_is_exact(void)
 {
     MPOOL_DEFER_CANCELLATION;
     size_t size = mpool_os_page_size();
-    int file = -1;
+    atomic_int file = -1;
     char *pages = mpool_os_map_unhooked(2 * size, 0);
     if (!pages)
         return false;

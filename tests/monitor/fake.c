@@ -15,6 +15,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static ledger_t ledger;
@@ -343,6 +344,54 @@ TEST(a_child_that_is_forked_while_ucxs_hooks_are_joined_can_unmap)
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     pthread_t thread = fail_to_join_hooks(unmap_and_fork);
     inside_hook = 2;
+    pthread_join(thread, NULL);
+}
+
+static atomic_long rounds;
+static atomic_bool enough;
+
+/* Shared pages merge with no neighbour, so nothing else is watched. */
+static void *start_and_stop_userfaultfd(void *unused)
+{
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    for (; !enough; rounds++) {
+        mpool_rcache_t *cache = NULL;
+        OK(mpool_rcache_create("monitor=userfaultfd", &registrar, &cache));
+        void *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        use(cache, page);
+        OK(mpool_rcache_destroy(cache));
+        munmap(page, 1);
+    }
+    return unused;
+}
+
+static pthread_t keep_restarting_userfaultfd(const pthread_attr_t *attributes)
+{
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    OK(mpool_rcache_destroy(new_cache("monitor=userfaultfd", &registrar)));
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, attributes, start_and_stop_userfaultfd, NULL) == 0);
+    return thread;
+}
+
+TEST(a_child_that_is_forked_as_userfaultfd_stops_does_not_hold_up_unmaps)
+{
+    pthread_t thread = keep_restarting_userfaultfd(NULL);
+    for (int i = 0; i < 2000; i++) {
+        int ends[2];
+        REQUIRE(pipe(ends) == 0);
+        pid_t child = fork();
+        close(ends[child ? 0 : 1]);
+        if (child == 0)
+            _exit((int)read(ends[0], &i, 1));
+        long goal = rounds + 2;
+        for (int waited = 0; rounds < goal && waited < 50000; waited++)
+            usleep(100);
+        REQUIRE_THAT(rounds >= goal, "an unmap waits for child %d", i);
+        close(ends[1]);
+        EQUAL(waitpid(child, NULL, 0), child);
+    }
+    enough = true;
     pthread_join(thread, NULL);
 }
 
