@@ -1,6 +1,7 @@
 /* What every monitor does: tell of a release, prove that it hears one, and know host memory. */
 #include "monitor/monitor.h"
 #include "util/error.h"
+#include "util/metadata.h"
 #include "util/wait.h"
 
 #include <errno.h>
@@ -51,26 +52,34 @@ static bool hears(mpool_monitor_t *monitor, proof_t *proof, char *page, bool unm
     return mpool_wait(was_heard, proof, monitor->forget ? 2 * MPOOL_PATIENCE : 0);
 }
 
-mpool_status_t mpool_monitor_prove(mpool_monitor_t *monitor)
+static mpool_status_t prove(mpool_monitor_t *monitor, proof_t *proof)
 {
-    proof_t proof = {0};
     size_t size = mpool_os_page_size();
     char *page = mpool_os_map(size, 0, 0);
     if (!page)
         return MPOOL_FAIL_METADATA();
     mpool_status_t status =
-        mpool_observers_add(&monitor->observers, (mpool_observer_t){hear_proof, .arg = &proof});
+        mpool_observers_add(&monitor->observers, (mpool_observer_t){hear_proof, .arg = proof});
     bool heard = status == MPOOL_OK && (!monitor->forget || monitor->watch(page, size)) &&
-                 hears(monitor, &proof, page, false);
+                 hears(monitor, proof, page, false);
     if (heard)
-        heard = hears(monitor, &proof, page, true);
+        heard = hears(monitor, proof, page, true);
     else
         munmap(page, size);
-    mpool_observers_remove(&monitor->observers, (mpool_observer_t){hear_proof, .arg = &proof});
+    mpool_observers_remove(&monitor->observers, (mpool_observer_t){hear_proof, .arg = proof});
     if (status == MPOOL_OK && !heard)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
                           "the %s monitor did not hear a trial unmap; " MPOOL_USE_MANUAL_TEXT,
                           monitor->name);
+    return status;
+}
+
+/* Not on the stack: a child that is forked meanwhile keeps the observer, and loses this thread. */
+mpool_status_t mpool_monitor_prove(mpool_monitor_t *monitor)
+{
+    proof_t *proof = mpool_metadata_alloc(sizeof *proof);
+    mpool_status_t status = proof ? prove(monitor, proof) : MPOOL_FAIL_METADATA();
+    mpool_metadata_free(proof);
     return status;
 }
 

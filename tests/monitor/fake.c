@@ -395,6 +395,30 @@ TEST(a_child_that_is_forked_as_userfaultfd_stops_does_not_hold_up_unmaps)
     pthread_join(thread, NULL);
 }
 
+/* glibc unmaps a lost thread's stack too, once its cache of them is full. */
+static bool makes_a_cache_without(void *stack)
+{
+    mpool_registrar_t registrar = ledger_registrar(&ledger);
+    mpool_rcache_t *cache = NULL;
+    return mprotect(stack, MIB, PROT_NONE) == 0 &&
+           mpool_rcache_create("monitor=userfaultfd", &registrar, &cache) == MPOOL_OK;
+}
+
+TEST(a_child_that_is_forked_as_a_monitor_starts_leaves_that_threads_stack_alone)
+{
+    if (SANITIZED)
+        SKIP("the sanitizers can't start a thread in the child of a threaded process");
+    void *stack = map_pages(NULL, MIB);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, stack, MIB);
+    pthread_t thread = keep_restarting_userfaultfd(&attributes);
+    for (int i = 0; i < 200; i++)
+        require_in_child(makes_a_cache_without, stack);
+    enough = true;
+    pthread_join(thread, NULL);
+}
+
 TEST(the_default_is_ucm_and_without_ucx_userfaultfd)
 {
     if (HAVE_UCX)
