@@ -10,7 +10,7 @@ typedef struct pinned {
     _Atomic(char *) base;
     atomic_size_t size; /* 0 unless it is pinned */
     _Atomic(void *) key;
-    /* While `pin` runs it is in the tree already, so that its segment's end is noticed. */
+    /* It is in the tree during `pin` and a detach's `unpin`, so that its segment's end waits. */
     atomic_size_t pending_size;
     size_t painted_size;
     pthread_t pinner;
@@ -22,6 +22,7 @@ typedef struct pinned {
 struct mpool_attachment {
     mpool_t *pool;
     atomic_bool has_ended; /* the pool */
+    bool is_detaching;
     mpool_registrar_t registrar;
     unsigned access;
     pinned_t *spare, *made;
@@ -72,7 +73,7 @@ static bool is_current(const mpool_owner_t *claim)
 static mpool_status_t add_record(mpool_attachment_t *attachment, const mpool_owner_t *claim,
                                  const mpool_owner_t *segment, pinned_t **record)
 {
-    if (record_of(attachment, segment->base) || !is_current(claim))
+    if (attachment->is_detaching || record_of(attachment, segment->base) || !is_current(claim))
         return MPOOL_OK;
     void *other = NULL;
     if (mpool_radix_find_other(
@@ -266,15 +267,39 @@ mpool_status_t mpool_attach(mpool_t *pool, const mpool_registrar_t *registrar, u
     return mpool_error_conclude(saved, status);
 }
 
+/* The attachment still observes, so a segment that goes back meanwhile is unpinned first. */
+static void unpin_all(mpool_attachment_t *attachment)
+{
+    mpool_lock(MPOOL_LOCK_REACH);
+    attachment->is_detaching = true;
+    mpool_unlock(MPOOL_LOCK_REACH);
+    for (pinned_t *pinned = attachment->made; pinned; pinned = pinned->next_made) {
+        mpool_wait(is_not_pending, pinned, MPOOL_PATIENCE);
+        mpool_lock(MPOOL_LOCK_REACH);
+        size_t size = atomic_exchange(&pinned->size, 0);
+        if (size) {
+            pinned->pending_size = size;
+            pinned->pinner = pthread_self();
+        }
+        mpool_unlock(MPOOL_LOCK_REACH);
+        if (size) {
+            call_unpin(attachment, pinned->base, size, pinned->key);
+            pinned->pending_size = 0;
+            mpool_signal();
+        }
+    }
+}
+
 /* A handle is never freed, so its list of observers can be searched even after the pool's end. */
 mpool_status_t mpool_detach(mpool_attachment_t *attachment)
 {
     if (!attachment)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "the attachment is NULL");
+    unpin_all(attachment);
     mpool_observers_remove(&attachment->pool->observers, observer_for(attachment));
     for (pinned_t *pinned = attachment->made, *next = NULL; pinned; pinned = next) {
         next = pinned->next_made;
-        if (pinned->size)
+        if (pinned->size) /* its `pin` outlasted the wait */
             call_unpin(attachment, pinned->base, pinned->size, pinned->key);
         mpool_metadata_free(pinned);
     }

@@ -3,6 +3,7 @@
 #include "../support/ledger.h"
 
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 static ledger_t nics[2];
@@ -217,4 +218,43 @@ TEST(a_pin_waits_for_what_another_pool_is_giving_back)
     must_alloc(pool = new_pool(NULL), 64);
     nics[1].meanwhile = take_what_is_being_released;
     run_threads(2, attach_or_trim);
+}
+
+static atomic_bool detaching;
+static atomic_int unmapped_first;
+
+static mpool_status_t pin_nothing(void *arg, void *base, size_t size, unsigned access, void **key)
+{
+    (void)arg, (void)size, (void)access;
+    *key = base;
+    return MPOOL_OK;
+}
+
+/* The first call gives the other thread time to trim. */
+static void unpin_slowly(void *arg, void *base, size_t size, void *key)
+{
+    (void)arg, (void)key;
+    if (!atomic_exchange(&detaching, true))
+        usleep(200000);
+    unmapped_first += msync(base, size, MS_ASYNC) != 0;
+}
+
+static void *detach_or_trim(void *trims)
+{
+    if (trims)
+        await(&detaching);
+    OK(trims ? mpool_trim(pool) : mpool_detach(steady));
+    return NULL;
+}
+
+TEST(a_segment_that_goes_back_during_detach_is_unpinned_first)
+{
+    pool = new_pool(NULL);
+    mpool_registrar_t registrar = {sizeof registrar, pin_nothing, unpin_slowly, NULL};
+    OK(mpool_attach(pool, &registrar, 0, &steady));
+    void *blocks[] = {must_alloc(pool, 4 * MIB), must_alloc(pool, 8 * MIB)};
+    OK(mpool_free(pool, blocks[0]));
+    OK(mpool_free(pool, blocks[1]));
+    run_threads(2, detach_or_trim);
+    REQUIRE(stats_of(pool).reserved == 0 && unmapped_first == 0);
 }
