@@ -18,7 +18,8 @@
 #define STAGING_SIZE 256
 
 static mpool_symheap_t *heap;
-static unsigned starts; /* that no shmem_finalize has undone */
+static unsigned starts;  /* that no shmem_finalize has undone */
+static bool is_too_late; /* for collective calls */
 static size_t heap_size;
 static char *staging, *range;
 static struct {
@@ -73,11 +74,19 @@ static mpool_status_t sum(void *unused, uint64_t *values, size_t count)
     return barrier(unused);
 }
 
+static void note_exit(void)
+{
+    is_too_late = true;
+}
+
 /* Open MPI ignores the specification's variable, and reads one of its own. */
 static mpool_status_t before_init(void)
 {
     if (starts)
         return MPOOL_OK;
+    /* OpenSHMEM ends itself at exit. Handlers run in reverse, so this one comes just after that. */
+    atexit(note_exit);
+    is_too_late = false;
     mpool_status_t status = mpool_init();
     if (status == MPOOL_OK && !heap_size)
         status = mpool_shmem_heap_size(&heap_size);
@@ -155,6 +164,10 @@ MPOOL_API void start_pes(int npes)
 /* From OpenSHMEM 1.6 the calls are counted, and all but the last are barriers. */
 MPOOL_API void shmem_finalize(void)
 {
+    if (is_too_late) {
+        starts = 0;
+        heap = NULL;
+    }
     if (starts && --starts) {
         pshmem_barrier_all();
         return;

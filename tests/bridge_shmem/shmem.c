@@ -3,6 +3,7 @@
 
 #include <shmem.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MIB ((size_t)1 << 20)
@@ -59,6 +60,11 @@ static void use_the_corners(int me)
 int main(int argc, char **argv)
 {
     int provided = 0;
+    if (argc > 1 && strcmp(argv[1], "atexit") == 0) {
+        atexit(shmem_finalize);
+        shmem_init();
+        return shmem_malloc(1) ? 0 : 1;
+    }
     if (argc > 1 && strcmp(argv[1], "thread") == 0)
         REQUIRE(shmem_init_thread(SHMEM_THREAD_SINGLE, &provided) == 0);
     else if (argc > 1 && strcmp(argv[1], "legacy") == 0)

@@ -36,6 +36,10 @@ every_way_to_start_is_served() {
     done
 }
 
+an_exit_handler_may_finalize() {
+    job 0 "$program" atexit
+}
+
 checking_mode_names_the_ranks() {
     job 0 --mca mpool_base_symheap_check yes "$program" differ
     says 'malloc for 100 bytes; rank 1 called malloc for 101 bytes'
@@ -95,7 +99,7 @@ the_hash_table_finds_every_key() {
 
 for test in an_unmodified_program_is_served the_size_hint_sizes_the_heap_behind_a_script \
     every_way_to_start_is_served the_heap_is_placed sizes_are_read_as_the_specification_says \
-    a_hint_that_the_runtime_acts_on_reaches_it \
+    a_hint_that_the_runtime_acts_on_reaches_it an_exit_handler_may_finalize \
     checking_mode_names_the_ranks placement_is_never_ignored the_hash_table_finds_every_key; do
     check "$test" "$test"
 done
