@@ -34,7 +34,8 @@ MPOOL_API mpool_status_t mpool_gpu_free(mpool_t *pool, void *ptr, void *stream);
 
 /**
  * Says that a second stream uses the block too, so mpool_gpu_free() must order its reuse after that
- * stream's work. The stream must last until then.
+ * stream's work. The stream must last until then. If it is cudaStreamPerThread, a free in another
+ * thread orders that through the legacy stream, and so fails while a blocking stream is captured.
  */
 MPOOL_API mpool_status_t mpool_gpu_record_stream(void *ptr, void *stream);
 

@@ -13,6 +13,7 @@
 typedef struct mpool_user {
     struct mpool_user *next;
     CUstream stream;
+    pthread_t thread; /* that named it */
 } user_t;
 
 typedef struct {
@@ -254,6 +255,22 @@ static void forget_users(mpool_piece_t *piece)
     piece->capture = NULL;
 }
 
+static bool is_another_threads(const user_t *user)
+{
+    return user->stream == CU_STREAM_PER_THREAD && !pthread_equal(user->thread, pthread_self());
+}
+
+/* No handle names another thread's own stream, but the legacy one waits for that. */
+static mpool_status_t record_behind(CUevent event, const user_t *user)
+{
+    if (!is_another_threads(user))
+        return MPOOL_CUDA(cuEventRecord, event, user->stream);
+    /* Asking fails where recording would break a capture. */
+    CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    mpool_status_t status = MPOOL_CUDA(cuStreamIsCapturing, CU_STREAM_LEGACY, &capture);
+    return status == MPOOL_OK ? MPOOL_CUDA(cuEventRecord, event, CU_STREAM_LEGACY) : status;
+}
+
 /* The lane's own event can't serve, since others may look at that meanwhile. */
 static mpool_status_t wait_for_users(const mpool_gpu_pool_t *gpu, const user_t *user,
                                      CUstream stream)
@@ -264,7 +281,7 @@ static mpool_status_t wait_for_users(const mpool_gpu_pool_t *gpu, const user_t *
     if (status == MPOOL_OK)
         status = MPOOL_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
     for (; user && status == MPOOL_OK; user = user->next) {
-        if ((status = MPOOL_CUDA(cuEventRecord, event, user->stream)) == MPOOL_OK)
+        if ((status = record_behind(event, user)) == MPOOL_OK)
             status = MPOOL_CUDA(cuStreamWaitEvent, stream, event, 0);
     }
     if (event)
@@ -325,13 +342,13 @@ static mpool_status_t add_user_locked(mpool_piece_t *piece, const mpool_stream_t
         piece->capture = mpool_capture_hold(stream->capture);
     }
     user_t *user = piece->users;
-    while (user && user->stream != stream->handle)
+    while (user && (user->stream != stream->handle || is_another_threads(user)))
         user = user->next;
     if (user)
         return MPOOL_OK;
     if (!(user = mpool_metadata_alloc(sizeof *user)))
         return MPOOL_FAIL_METADATA();
-    *user = (user_t){piece->users, stream->handle};
+    *user = (user_t){piece->users, stream->handle, pthread_self()};
     piece->users = user;
     return MPOOL_OK;
 }

@@ -376,6 +376,38 @@ IN_A_FULL_POOL(a_second_streams_work_comes_before_any_reuse)
     finish(pool);
 }
 
+static void *lent_block;
+static atomic_bool is_recorded, is_checked;
+
+/* Both threads record the same handle, and one of them frees. */
+static void *free_or_use_on_own_stream(void *uses)
+{
+    REQUIRE(enter_driver());
+    if (uses) {
+        CU(cuLaunchHostFunc, CU_STREAM_PER_THREAD, dawdle, NULL);
+        fill(lent_block, 1, BLOCK, CU_STREAM_PER_THREAD);
+        OK(mpool_gpu_record_stream(lent_block, CU_STREAM_PER_THREAD));
+        is_recorded = true;
+        await(&is_checked);
+        return NULL;
+    }
+    CUstream stream = new_stream();
+    await(&is_recorded);
+    OK(mpool_gpu_record_stream(lent_block, CU_STREAM_PER_THREAD));
+    OK(mpool_gpu_free(pool, lent_block, stream));
+    REQUIRE(take_and_check(stream, BLOCK) == lent_block);
+    is_checked = true;
+    return NULL;
+}
+
+IN_A_FULL_POOL(another_threads_own_stream_can_be_the_second)
+{
+    pool = start(full_pools[_i]);
+    lent_block = must_alloc(pool, BLOCK);
+    run_threads(2, free_or_use_on_own_stream);
+    finish(pool);
+}
+
 TEST(a_graph_keeps_its_blocks_until_it_is_gone)
 {
     pool = start("type=cuda:device,size=12M");
