@@ -311,6 +311,9 @@ mpool_status_t mpool_ordered_free(mpool_gpu_pool_t *gpu, void *block, const mpoo
     if (!piece)
         return status;
     mpool_lane_key_t key = lane_for(piece, stream);
+    /* No graph runs once the context is gone, and no lane can be made. */
+    if (!stream && key.allocated_in && mpool_device_is_gone(&gpu->memory.device))
+        key.allocated_in = NULL;
     mpool_lane_t *lane = NULL;
     if (stream || key.allocated_in)
         status = mpool_lanes_use(lanes, key, &lane);

@@ -408,6 +408,32 @@ IN_A_FULL_POOL(another_threads_own_stream_can_be_the_second)
     finish(pool);
 }
 
+static void *graphs_block;
+
+static void free_at_exit(void)
+{
+    leave_child(mpool_gpu_free(pool, graphs_block, NULL) == MPOOL_OK ? 0 : 1);
+}
+
+static bool captures_and_exits(void *unused)
+{
+    (void)unused;
+    atexit(free_at_exit);
+    pool = start("type=cuda:device");
+    CUstream stream = new_stream();
+    CUgraph graph = NULL;
+    CU(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+    REQUIRE(graphs_block = mpool_gpu_alloc(pool, BLOCK, 0, 0, stream));
+    CU(cuStreamEndCapture, stream, &graph);
+    exit(2);
+}
+
+TEST(a_graphs_block_can_be_freed_at_exit)
+{
+    need_double();
+    require_in_child(captures_and_exits, NULL);
+}
+
 TEST(a_graph_keeps_its_blocks_until_it_is_gone)
 {
     pool = start("type=cuda:device,size=12M");
