@@ -32,8 +32,7 @@ void *mpool_os_align_mapping(void *mapping, size_t size, size_t align);
 /* Maps a vacant range inaccessible, so that no later mapping gets it; false if it is not vacant. */
 bool mpool_os_hold_addresses(void *base, size_t size);
 
-/* A program may close a descriptor of mpool's, as a shell or a daemon does, and reuse its number.
- */
+/* A program may close a descriptor of ours, as shells and daemons do, and reuse its number. */
 bool mpool_os_is_same_file(int descriptor, uint64_t device, uint64_t inode);
 
 /* Reads a short file of /proc or /sys as a string, without its last newline. */
