@@ -54,7 +54,7 @@ static mpool_status_t load_place(mpool_registry_t *registry, const char *place)
     if (count < 0 && errno == ENOMEM)
         return MPOOL_FAIL_METADATA();
     if (count < 0 && errno != ENOTDIR)
-        return MPOOL_FAIL(MPOOL_ERR_INVALID, "%s", strerror(errno));
+        return MPOOL_FAIL(MPOOL_ERR_INVALID, "%s", mpool_errno_text(errno));
     if (count < 0) {
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s%s", strchr(place, '/') ? "" : "./", place);

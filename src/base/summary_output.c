@@ -107,6 +107,7 @@ mpool_status_t mpool_summary_write(const mpool_summary_t *summary, const char *p
         return MPOOL_OK;
     int error = errno;
     print_table(summary);
-    return *path ? MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't write %.500s: %s", path, strerror(error))
+    return *path ? MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't write %.500s: %s", path,
+                              mpool_errno_text(error))
                  : MPOOL_OK;
 }

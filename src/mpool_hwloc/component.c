@@ -2,8 +2,7 @@
 #include "mpool_hwloc/plan.h"
 #include "pages/fair_share.h"
 #include "pages/place.h"
-
-#include <string.h>
+#include "util/error.h"
 
 static mpool_status_t map(void *arg, mpool_segment_t *segment)
 {
@@ -27,7 +26,7 @@ static mpool_status_t check_plan(const mpool_plan_t *plan)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
                           "the kernel or the container allows no NUMA "
                           "policy (%s)",
-                          strerror(error));
+                          mpool_errno_text(error));
     mpool_set_t nodes = {{0}};
     for (unsigned domain = 0; domain < plan->domain_count; domain++) {
         MPOOL_SET_EACH (node, &plan->policies[domain].nodes)

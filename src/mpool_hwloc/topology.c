@@ -66,7 +66,7 @@ static mpool_status_t load(const char *device, hwloc_topology_t *topology)
     mpool_status_t status = MPOOL_OK;
     if (hwloc_topology_load(made) != 0)
         status = MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE, "hwloc can't read the machine: %s; try lstopo",
-                            strerror(errno));
+                            mpool_errno_text(errno));
     else if (!hwloc_topology_is_thissystem(made))
         status = MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
                             "hwloc describes another machine; unset HWLOC_XMLFILE and "

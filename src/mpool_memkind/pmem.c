@@ -15,7 +15,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
@@ -38,7 +37,7 @@ static int open_nameless(const char *directory)
 static mpool_status_t fail_directory(mpool_status_t status, const char *directory, int error)
 {
     return MPOOL_FAIL(status, "can't make a file in %.500s: %s; give another dir=", directory,
-                      strerror(error));
+                      mpool_errno_text(error));
 }
 
 static mpool_status_t fail_file(const char *directory, size_t size, int error)
@@ -47,7 +46,7 @@ static mpool_status_t fail_file(const char *directory, size_t size, int error)
         return fail_directory(MPOOL_ERR_SYSTEM, directory, error);
     return MPOOL_FAIL(MPOOL_ERR_NO_MEMORY,
                       "%.500s can't take %s more: %s; free some space, or give another dir=",
-                      directory, mpool_format_size(size).text, strerror(error));
+                      directory, mpool_format_size(size).text, mpool_errno_text(error));
 }
 
 mpool_status_t mpool_pmem_check(const char *directory)

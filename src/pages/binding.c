@@ -5,11 +5,11 @@
  */
 #include "pages/binding.h"
 
+#include "util/error.h"
 #include "util/os.h"
 
 #include <errno.h>
 #include <linux/futex.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -121,7 +121,7 @@ mpool_status_t mpool_fail_bind(const mpool_policy_t *policy, int error)
 {
     return MPOOL_FAIL(MPOOL_ERR_SYSTEM,
                       "can't bind memory to %s: %s; the job's cpuset or container may forbid it",
-                      mpool_format_nodes(&policy->nodes).text, strerror(error));
+                      mpool_format_nodes(&policy->nodes).text, mpool_errno_text(error));
 }
 
 mpool_status_t mpool_fail_nodes_full(const mpool_policy_t *policy, size_t size)

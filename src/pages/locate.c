@@ -2,6 +2,7 @@
 #include "pages/pages.h"
 #include "pool/pool.h"
 #include "util/block_errors.h"
+#include "util/error.h"
 #include "util/os.h"
 #include "util/wait.h"
 
@@ -25,7 +26,8 @@ static mpool_status_t read_mapping(uintptr_t address, mapping_t *mapping)
 {
     FILE *smaps = fopen("/proc/self/smaps", "re");
     if (!smaps)
-        return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't read /proc/self/smaps: %s", strerror(errno));
+        return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't read /proc/self/smaps: %s",
+                          mpool_errno_text(errno));
     char *line = NULL;
     size_t capacity = 0;
     for (bool inside = false; getline(&line, &capacity, smaps) > 0;) {
@@ -86,7 +88,7 @@ mpool_status_t mpool_locate(const void *ptr, size_t size, mpool_location_fn repo
         mpool_numa_each_page((void *)first, tally.end - first, tally.step, count_page, &tally);
     if (error)
         return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "move_pages failed: %s; a container may forbid it",
-                          strerror(error));
+                          mpool_errno_text(error));
     if (mapping.transparent + mapping.transparent_shared > mapping.resident / 2)
         mapping.page_size = mpool_pages_size(MPOOL_PAGES_THP);
     for (int node = -1; node < (int)MPOOL_SET_BITS; node++) {

@@ -2,6 +2,7 @@
 
 #include "pages/shared.h"
 #include "pool/request.h"
+#include "util/error.h"
 #include "util/os.h"
 
 #include <errno.h>
@@ -228,7 +229,7 @@ mpool_status_t mpool_pages_fail_map(size_t size, mpool_pages_t pages)
 {
     if (errno != ENOMEM && errno != EAGAIN)
         return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't map %s: %s", mpool_format_size(size).text,
-                          strerror(errno));
+                          mpool_errno_text(errno));
     if (mpool_pages_are_reserved(pages))
         return mpool_pages_fail_reserve(MPOOL_ERR_NO_MEMORY, pages, NULL);
     return MPOOL_FAIL(MPOOL_ERR_NO_MEMORY,

@@ -107,7 +107,7 @@ mpool_status_t mpool_shared_replace(mpool_segment_t *segment, mpool_pages_t page
         error ? MPOOL_FAIL(MPOOL_ERR_NO_MEMORY,
                            "can't make a shared file of %s: %s; each segment is one, so raise "
                            "`ulimit -n` or `ulimit -f`",
-                           mpool_format_size(segment->size).text, strerror(error))
+                           mpool_format_size(segment->size).text, mpool_errno_text(error))
               : mpool_pages_fail_map(segment->size, pages);
     if (file >= 0)
         close(file);
@@ -154,7 +154,7 @@ static mpool_status_t export_locked(const char *ptr, export_t *export,
     if (fcntl(shared->file, F_OFD_SETLK, &lock) != 0) {
         mpool_hash_remove(&exports, &export->link);
         return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't lock the segment's file to export it: %s",
-                          strerror(errno));
+                          mpool_errno_text(errno));
     }
     shared->users++;
     contents->file = shared->file;
@@ -170,7 +170,7 @@ static mpool_status_t export_block(const void *ptr, mpool_handle_t *handle)
     mpool_shared_handle_t contents = {MPOOL_SHARED_TAG, getpid(),
                                       .block_size = mpool_usable_size(ptr)};
     if (getrandom(&contents.locked_byte, sizeof contents.locked_byte, 0) < 0)
-        return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "getrandom failed: %s", strerror(errno));
+        return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "getrandom failed: %s", mpool_errno_text(errno));
     contents.locked_byte >>= 2;
     export_t *export = mpool_metadata_alloc(sizeof *export);
     if (!export)

@@ -67,7 +67,7 @@ static mpool_status_t fail_open(const mpool_shared_handle_t *contents, int error
                           contents->process);
     return MPOOL_FAIL(error == ENOMEM || error == EMFILE ? MPOOL_ERR_NO_MEMORY : MPOOL_ERR_SYSTEM,
                       "can't open the block of process %d: %s%s", contents->process,
-                      strerror(error),
+                      mpool_errno_text(error),
                       error == EACCES ? "; it must be the same user's, and not set-user-ID" : "");
 }
 

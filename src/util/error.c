@@ -96,6 +96,16 @@ const char *mpool_status_string(mpool_status_t status)
     return (size_t)status < MPOOL_COUNT_OF(words) ? words[status] : "unknown status";
 }
 
+const char *mpool_errno_text(int error)
+{
+#if __GLIBC_PREREQ(2, 32)
+    const char *text = strerrordesc_np(error);
+#else
+    const char *text = error >= 0 && error < _sys_nerr ? _sys_errlist[error] : NULL;
+#endif
+    return text ? text : "Unknown error";
+}
+
 mpool_saved_error_t mpool_error_save(void)
 {
     mpool_saved_error_t saved = {last_status, last_status == MPOOL_OK ? NULL : last_message};

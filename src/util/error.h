@@ -15,6 +15,9 @@
 /* Whether the last failure was that one. */
 bool mpool_error_is_metadata(void);
 
+/* In place of strerror(), which takes the locale's locks and calls malloc to find a translation. */
+const char *mpool_errno_text(int error);
+
 typedef struct {
     mpool_status_t status;
     char *message;

@@ -2,6 +2,7 @@
 #include "../support/require.h"
 
 #include <errno.h>
+#include <locale.h>
 #include <malloc.h>
 #include <mpool/mpool.h>
 #include <mpool/placement.h>
@@ -213,20 +214,25 @@ static void write_and_free(void)
     free(block);
 }
 
+/* Outside the C locale, strerror looks for a translation, and allocates. */
+static void outgrow_the_trace_in_a_locale(void)
+{
+    alarm(10);
+    setlocale(LC_ALL, "C.UTF-8");
+    for (int i = 0; i < 200000; i++)
+        mpool_free(NULL, mpool_alloc(NULL, 100, 0, 0));
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
         const char *name;
         void (*run)(void);
-    } parts[] = {{"every_call", make_every_call},
-                 {"cross", cross_both_lines},
-                 {"full", fill_the_pool},
-                 {"fork", fork_and_spawn},
-                 {"threads", fork_among_threads},
-                 {"placed", free_beside_placed_pages},
-                 {"write", write_and_free},
-                 {"flush", fork_during_a_flush},
-                 {"handlers", fork_while_handlers_are_added}};
+    } parts[] = {{"every_call", make_every_call}, {"cross", cross_both_lines},
+                 {"full", fill_the_pool},         {"fork", fork_and_spawn},
+                 {"threads", fork_among_threads}, {"placed", free_beside_placed_pages},
+                 {"write", write_and_free},       {"locale", outgrow_the_trace_in_a_locale},
+                 {"flush", fork_during_a_flush},  {"handlers", fork_while_handlers_are_added}};
     for (size_t i = 0; argc > 1 && i < sizeof parts / sizeof *parts; i++) {
         if (strcmp(argv[1], parts[i].name) == 0 && atexit(free_late) == 0)
             parts[i].run();

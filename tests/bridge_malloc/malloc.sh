@@ -118,6 +118,11 @@ END
     echo kept | cmp - own
 }
 
+a_system_error_is_worded_without_malloc() {
+    (ulimit -f 1024 && passes locale MPOOL_MCA_mpool_base_{malloc_min=0,trace=trace} LANGUAGE=de)
+    says "the trace ends here, since trace can't grow: File too large"
+}
+
 what_cannot_be_served_is_refused_at_the_start() {
     exits 1 mpool_run --serve malloc --hints monitor=manual touch ran
     says "can't serve the memory of touch: this fake pool has no memory that the CPU can touch"
@@ -221,7 +226,7 @@ for test in it_behaves_as_the_c_library_does a_full_pool_gives_null_and_one_mess
     hints_that_reach_nothing_are_warned_of a_lone_program_has_a_summary_too \
     the_advised_size_leaves_room_for_gaps fork_handlers_of_any_library_may_allocate \
     a_library_that_is_opened_before_main_is_not_placed \
-    a_descriptor_that_the_program_reuses_is_left_alone; do
+    a_descriptor_that_the_program_reuses_is_left_alone a_system_error_is_worded_without_malloc; do
     check "$test" served "$test"
 done
 for other in libtcmalloc_minimal.so.4 libjemalloc.so.2 libmimalloc.so.2; do

@@ -63,7 +63,7 @@ bool mpool_trace_file_advance(mpool_trace_file_t *file)
     if (!error)
         return true;
     mpool_log(MPOOL_LOG_WARNING, "the trace ends here, since %.500s can't grow: %s", file->path,
-              error == EBADF ? "the program has closed its descriptor" : strerror(error));
+              error == EBADF ? "the program has closed its descriptor" : mpool_errno_text(error));
     mpool_trace_file_close(file);
     file->length = 0;
     return false;
@@ -118,7 +118,7 @@ static mpool_status_t take(const char *path, mpool_trace_file_t *file, uint64_t 
 {
     file->descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
     if (file->descriptor < 0)
-        return fail_file(path, strerror(errno));
+        return fail_file(path, mpool_errno_text(errno));
     mpool_status_t status = MPOOL_OK;
     struct stat info = {0};
     char magic[MAGIC_SIZE];
@@ -176,7 +176,7 @@ mpool_status_t mpool_trace_file_open(mpool_trace_file_t *file, const char *path,
         if (ftruncate(file->descriptor, *is_new ? 0 : (off_t)length) != 0)
             file->length = 0;
         close(file->descriptor);
-        status = fail_file(name, strerror(error));
+        status = fail_file(name, mpool_errno_text(error));
     }
     mpool_metadata_free(status == MPOOL_OK ? file->path : name);
     if (status == MPOOL_OK)
