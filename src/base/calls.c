@@ -2,6 +2,7 @@
 #include "base/block.h"
 #include "util/error.h"
 #include "util/sized.h"
+#include "util/wait.h"
 
 mpool_status_t mpool_get_stats(mpool_t *pool, mpool_stats_t *stats)
 {
@@ -70,6 +71,9 @@ mpool_status_t mpool_on_release(mpool_t *pool, mpool_release_fn fn, void *arg)
     if (status == MPOOL_OK)
         status =
             mpool_observers_add(&pool->observers, (mpool_observer_t){.callback = fn, .arg = arg});
+    /* The caller may pin pages next, and would not hear that a discard under way drops them. */
+    if (status == MPOOL_OK)
+        mpool_wait_unless_called_out(mpool_others_are_done, &pool->discards, MPOOL_FOREVER);
     return status;
 }
 

@@ -162,9 +162,16 @@ bool mpool_gaps_release(mpool_heap_t *heap, mpool_gaps_plan_t plan)
     /* Whoever has a callback on host memory may have pinned whole segments. */
     bool spares_callbacks =
         !plan.for_good && (!harvest.punches || (heap->source.capabilities & MPOOL_CAN_CPU_ACCESS));
-    if ((harvest.punches && !heap->source.punch) ||
-        !mpool_pool_begin_partial_release(heap->pool, spares_callbacks))
+    if (harvest.punches && !heap->source.punch)
         return false;
+    /* Either this sees a new callback, or mpool_on_release() sees the count and waits. */
+    if (!harvest.punches)
+        heap->pool->discards++;
+    if (!mpool_pool_begin_partial_release(heap->pool, spares_callbacks)) {
+        if (!harvest.punches)
+            mpool_count_down(&heap->pool->discards);
+        return false;
+    }
     seize_all(heap, &harvest);
     mpool_callout_t release;
     mpool_callout_t transit;
@@ -174,6 +181,8 @@ bool mpool_gaps_release(mpool_heap_t *heap, mpool_gaps_plan_t plan)
         give_back(heap, &harvest.gaps[i], harvest.punches);
     mpool_callout_end(&transit);
     mpool_callout_end(&release);
+    if (!harvest.punches)
+        mpool_count_down(&heap->pool->discards);
     mpool_pool_end_partial_release(heap->pool);
     mpool_metadata_free(harvest.gaps);
     mpool_mutex_lock(&heap->lock);

@@ -28,6 +28,7 @@ static void disown_unless_forkable(mpool_t *pool)
 {
     mpool_observers_after_fork(&pool->observers);
     pool->busy = false;
+    pool->discards = 0;
     pool->partial_releases = mpool_callout_share(&pool->partial_releases);
     if (pool->state <= MPOOL_POOL_RETIRED &&
         (!(mpool_pool_capabilities(pool) & MPOOL_CAN_FORK) ||

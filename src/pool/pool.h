@@ -36,6 +36,7 @@ struct mpool {
     bool is_layered; /* its module is more than a heap */
     mpool_observers_t observers;
     atomic_uint partial_releases; /* that are under way */
+    atomic_uint discards;         /* those of them that release callbacks don't hear of */
     /* Calls that may use its modules after its last block has gone. They count in before that. */
     atomic_uint lingering;
 

@@ -2,6 +2,7 @@
 #include "../support/harness.h"
 #include "../support/ledger.h"
 
+#include <mpool/heap.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -120,4 +121,48 @@ TEST(a_callback_spends_no_patience_on_what_its_own_thread_gives_back)
     OK(mpool_trim(other));
     REQUIRE(done);
     pthread_join(thread, NULL);
+}
+
+static void (*discard_in_system)(void *arg, void *base, size_t size);
+static atomic_bool listening, discarded_unheard;
+
+static void discard_slowly(void *arg, void *base, size_t size)
+{
+    giving_back = true;
+    for (int i = 0; i < 100 && !listening; i++)
+        usleep(1000);
+    discarded_unheard |= listening;
+    discard_in_system(arg, base, size);
+}
+
+static mpool_status_t create_slow(const mpool_request_t *request, mpool_module_t **module)
+{
+    mpool_source_t source = {.struct_size = sizeof source};
+    OK(mpool_source_open("mpool=system", &source));
+    discard_in_system = source.discard;
+    source.discard = discard_slowly;
+    return mpool_heap_create(request, &source, module);
+}
+
+static void ignore_release(void *base, size_t size, void *arg)
+{
+    (void)base, (void)size, (void)arg;
+}
+
+/* Its owner may pin the pages next, and would never hear that they went. */
+TEST(no_pages_are_dropped_once_a_callback_is_added)
+{
+    static const mpool_component_t slow = {MPOOL_COMPONENT("slow", "", 1), .create = create_slow};
+    pthread_t thread;
+    OK(mpool_component_register(&slow));
+    full = new_pool("mpool=slow");
+    must_alloc(full, 128 * KIB);
+    OK(mpool_free(full, must_alloc(full, 512 * KIB)));
+    inside = true;
+    EQUAL(pthread_create(&thread, NULL, trim_once_inside, NULL), 0);
+    await(&giving_back);
+    OK(mpool_on_release(full, ignore_release, NULL));
+    listening = true;
+    pthread_join(thread, NULL);
+    REQUIRE(!discarded_unheard);
 }
