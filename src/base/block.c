@@ -81,8 +81,15 @@ void *mpool_realloc(mpool_t *pool, void *ptr, size_t size)
         return NULL;
     mpool_module_t *module = pool->module;
     void *resized = NULL;
+    bool may_change_tiers = pool->is_layered;
+    if (may_change_tiers)
+        pool->lingering++;
     mpool_status_t status = module->realloc ? module->realloc(module, ptr, size, &resized)
                                             : MPOOL_FAIL_UNSUPPORTED(pool, "realloc");
+    if (may_change_tiers && resized != ptr)
+        pool->moves++;
+    if (may_change_tiers)
+        pool->lingering--;
     return mpool_error_adopt(status, pool->component) == MPOOL_OK ? resized : NULL;
 }
 

@@ -216,11 +216,20 @@ static void report_if_outlived(mpool_t *pool)
         mpool_report_pool(pool);
 }
 
-/* A block that another thread is still freeing counts as live. */
+/*
+ * A block that another thread is still freeing counts as live. Tiers are counted one after the
+ * other, so a block that moves meanwhile may be found in neither.
+ */
+static bool is_empty(const mpool_t *pool)
+{
+    unsigned moves = pool->moves;
+    return mpool_module_stats(pool->module).live_blocks == 0 && !pool->lingering &&
+           pool->moves == moves;
+}
+
 static void close_or_retire(mpool_t *pool)
 {
-    if (mpool_module_stats(pool->module).live_blocks == 0 && !pool->lingering &&
-        mpool_handle_end(pool, MPOOL_POOL_CLOSED)) {
+    if (is_empty(pool) && mpool_handle_end(pool, MPOOL_POOL_CLOSED)) {
         mpool_handle_close(pool);
         mpool_nesting_detach(pool);
         return;

@@ -39,6 +39,7 @@ struct mpool {
     atomic_uint discards;         /* those of them that release callbacks don't hear of */
     /* Calls that may use its modules after its last block has gone. They count in before that. */
     atomic_uint lingering;
+    atomic_uint moves; /* of blocks in a layered pool; each is counted while its call lingers */
 
     /* Written under MPOOL_LOCK_POOLS. */
     mpool_list_t link;

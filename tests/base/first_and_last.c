@@ -199,3 +199,49 @@ TEST_EACH(finalize_spares_a_pool_whose_last_block_is_still_going, COUNT_OF(last_
     OK(mpool_finalize());
     REQUIRE(closed);
 }
+
+static _Atomic(mpool_t *) moving_pool;
+static atomic_bool counting, moved;
+
+static void count_after_the_move(mpool_module_t *module, mpool_stats_t *stats)
+{
+    if (moving_pool && !atomic_exchange(&counting, true))
+        await(&moved);
+    module->inner->stats(module->inner, stats);
+}
+
+static mpool_status_t create_slow_to_count(const mpool_request_t *request, mpool_module_t **module)
+{
+    static mpool_module_t wrapper = {sizeof wrapper, .stats = count_after_the_move};
+    mpool_source_t source = {.struct_size = sizeof source};
+    OK(mpool_source_open("mpool=system", &source));
+    *module = &wrapper;
+    return mpool_heap_create(request, &source, &wrapper.inner);
+}
+
+static void *move_to_the_second_tier(void *block)
+{
+    await(&counting);
+    block = mpool_realloc(moving_pool, block, 2 * MIB);
+    moved = true;
+    return block;
+}
+
+TEST(finalize_counts_a_block_that_changes_tiers_meanwhile)
+{
+    static const mpool_option_t hints[] = {{MPOOL_OPTION("size", MPOOL_TYPE_SIZE, "")}, {0}};
+    static const mpool_component_t slow = {MPOOL_COMPONENT("slow", "", 1), .hints = hints,
+                                           .create = create_slow_to_count};
+    set_env_param("mpool_base_debugger", "no");
+    OK(mpool_component_register(&slow));
+    mpool_t *pool = new_pool("mpool=slow,size=1M,fallback=yes");
+    void *block = strcpy(must_alloc(pool, 100), "kept");
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, move_to_the_second_tier, block), 0);
+    moving_pool = pool;
+    OK(mpool_finalize());
+    pthread_join(thread, &block);
+    REQUIRE(mpool_usable_size(block) >= 2 * MIB);
+    CONTAINS(block, "kept");
+    OK(mpool_free(NULL, block));
+}
