@@ -133,7 +133,9 @@ static mpool_status_t gpu_trim(mpool_module_t *module)
     return gpu->heap->trim(gpu->heap);
 }
 
-/* The heap counts chunks as live blocks. What a graph keeps counts as live, so that the pool stays.
+/*
+ * The heap counts chunks as live blocks. What a graph keeps counts as live, and so does a block
+ * until its free has returned, so that mpool_finalize() leaves the pool open.
  */
 static void gpu_stats(mpool_module_t *module, mpool_stats_t *stats)
 {
@@ -143,6 +145,7 @@ static void gpu_stats(mpool_module_t *module, mpool_stats_t *stats)
     mpool_mutex_lock(&gpu->lanes.lock);
     stats->live_blocks += pieces->live + mpool_lanes_in_graphs(&gpu->lanes) -
                           mpool_min(stats->live_blocks, pieces->chunks);
+    stats->live_blocks = mpool_max(stats->live_blocks, gpu->stream_frees);
     stats->in_use += pieces->live_bytes - mpool_min(stats->in_use, pieces->chunk_bytes);
     stats->peak += pieces->peak_live_bytes - mpool_min(stats->peak, pieces->peak_chunk_bytes);
     stats->peak = mpool_max(stats->peak, stats->in_use);

@@ -17,6 +17,7 @@ typedef struct {
     mpool_lanes_t lanes;
     atomic_bool has_chunks;        /* or has had */
     atomic_uint in_transit;        /* chunks that are neither here nor the heap's */
+    atomic_uint stream_frees;      /* that are under way */
     _Atomic uint64_t chunks_given; /* back to the heap, so far */
     int64_t allocations;           /* beyond the heap's count; under the lanes' lock */
 } mpool_gpu_pool_t;

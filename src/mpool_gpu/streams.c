@@ -100,11 +100,13 @@ mpool_status_t mpool_gpu_free(mpool_t *pool, void *ptr, void *stream)
     mpool_status_t status = ptr ? mpool_gpu_pool_of(pool, ptr, &call.top, &call.gpu) : MPOOL_OK;
     if (!call.gpu)
         return status;
+    call.gpu->stream_frees++;
     if ((status = enter_stream(&call)) == MPOOL_OK)
         status = call.top->stream_free(call.top, ptr, &call.stream);
     if (leave_stream(&call, status) == MPOOL_ERR_SYSTEM &&
         mpool_device_is_gone(&call.gpu->memory.device))
-        return call.top->free(call.top, ptr);
+        status = call.top->free(call.top, ptr);
+    call.gpu->stream_frees--;
     return status;
 }
 

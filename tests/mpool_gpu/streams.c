@@ -408,6 +408,43 @@ IN_A_FULL_POOL(another_threads_own_stream_can_be_the_second)
     finish(pool);
 }
 
+static _Thread_local bool pauses;
+static atomic_bool is_paused, is_finalized;
+
+/* A thread without a context pops the pool's as the last step of a free. */
+static void pause_before_pop(const char *call)
+{
+    if (pauses && strstr(call, "cuCtxPopCurrent")) {
+        is_paused = true;
+        await(&is_finalized);
+    }
+}
+
+static void *finalize_or_free(void *frees)
+{
+    pauses = frees;
+    if (frees) {
+        OK(mpool_gpu_free(pool, lent_block, NULL));
+        return NULL;
+    }
+    await(&is_paused);
+    OK(mpool_finalize());
+    EQUAL(stats_of(pool).live_blocks, 1);
+    is_finalized = true;
+    return NULL;
+}
+
+TEST(finalize_keeps_a_pool_whose_last_block_is_still_being_freed)
+{
+    need_double();
+    pool = start("type=cuda:device,fallback=cuda:managed");
+    lent_block = mpool_gpu_alloc(pool, BLOCK, 0, 0, NULL);
+    cuda_double->before_call = pause_before_pop;
+    run_threads(2, finalize_or_free);
+    EQUAL(stats_of(pool).live_blocks, 0);
+    finish(pool);
+}
+
 static void *graphs_block;
 
 static void free_at_exit(void)

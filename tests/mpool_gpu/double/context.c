@@ -51,6 +51,8 @@ CUresult double_begin(const char *call, unsigned rules)
     /* cuLaunchHostFunc and cuUserObjectCreate. The thread has the lock already. */
     if (in_callback)
         return double_violation(call, "no call from a host function", CUDA_ERROR_NOT_PERMITTED);
+    if (cuda_double.before_call)
+        cuda_double.before_call(call);
     pthread_mutex_lock(&lock);
     cuda_double.calls++;
     cuda_double.allocation_calls += (rules & ALLOCATES) != 0;

@@ -23,6 +23,8 @@ typedef struct {
     CUresult failure;
     CUresult fault;   /* of a kernel; it sticks */
     bool never_waits; /* in cuMemSetAccess and cuMemUnmap, which only may */
+    /* Runs as each call begins, without the double's lock. */
+    void (*before_call)(const char *name);
 
     long calls, allocation_calls, waits, ipc_opens;
     long violations; /* of a rule; the call fails too */
