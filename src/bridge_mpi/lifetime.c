@@ -6,6 +6,7 @@
 #include "served.h"
 
 #include <mpool/info.h>
+#include <pthread.h>
 #include <stdio.h>
 
 _Atomic(mpool_t *) mpool_bridge_default_pool;
@@ -13,6 +14,9 @@ atomic_size_t mpool_bridge_default_packed_below;
 
 static atomic_int sessions;
 static atomic_bool has_world;
+
+/* One thread may start a session while another ends the last. It waits here until that is over. */
+static pthread_mutex_t ending_lock = PTHREAD_MUTEX_INITIALIZER;
 
 bool mpool_bridge_has_sessions(void)
 {
@@ -48,7 +52,9 @@ static int start_world(int result)
 {
     if (result != MPI_SUCCESS)
         return result;
+    pthread_mutex_lock(&ending_lock);
     has_world = true;
+    pthread_mutex_unlock(&ending_lock);
     return mpool_bridge_start();
 }
 
@@ -71,10 +77,22 @@ BOTH_NAMES(MPI_Init_thread);
 /* mpool goes last, since attribute callbacks may still allocate and free. */
 static void leave_if_unused(void)
 {
-    if (has_world || sessions > 0 || !atomic_exchange(&mpool_bridge_default_pool, NULL))
-        return;
-    mpool_served_forget_all();
-    mpool_finalize();
+    pthread_mutex_lock(&ending_lock);
+    bool leaves = !has_world && sessions == 0 && atomic_exchange(&mpool_bridge_default_pool, NULL);
+    if (leaves)
+        mpool_served_forget_all();
+    pthread_mutex_unlock(&ending_lock);
+    if (leaves)
+        mpool_finalize();
+}
+
+/* MPI unmaps the windows that are left when its last user, the world or a session, ends. */
+static void unplace_if_last(bool world_ends)
+{
+    pthread_mutex_lock(&ending_lock);
+    if (world_ends ? sessions == 0 : sessions == 1 && !has_world)
+        mpool_served_unplace_all();
+    pthread_mutex_unlock(&ending_lock);
 }
 
 static mpool_status_t sum_over_world(void *unused, uint64_t *values, size_t count)
@@ -93,8 +111,7 @@ MPOOL_API int MPI_Finalize(void)
     if (has_world && PMPI_Comm_rank(MPI_COMM_WORLD, &rank) == MPI_SUCCESS &&
         PMPI_Comm_size(MPI_COMM_WORLD, &ranks) == MPI_SUCCESS)
         mpool_summarize(rank, ranks, sum_over_world, NULL);
-    if (sessions == 0)
-        mpool_served_unplace_all();
+    unplace_if_last(true);
     int result = MPIS_OWN(MPI_Finalize)();
     has_world = false;
     leave_if_unused();
@@ -111,7 +128,9 @@ MPOOL_API int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Ses
                      : MPI_ERR_OTHER;
     if (result != MPI_SUCCESS)
         return result;
+    pthread_mutex_lock(&ending_lock);
     sessions++;
+    pthread_mutex_unlock(&ending_lock);
     if (mpool_bridge_default_pool || join_mpool() == MPOOL_OK)
         return MPI_SUCCESS;
     fprintf(stderr, "mpool: start-up failed: %s\n", mpool_last_error());
@@ -123,8 +142,7 @@ BOTH_NAMES(MPI_Session_init);
 
 MPOOL_API int MPI_Session_finalize(MPI_Session *session)
 {
-    if (sessions == 1 && !has_world)
-        mpool_served_unplace_all();
+    unplace_if_last(false);
     int result = MPIS_OWN(MPI_Session_finalize)(session);
     sessions -= result == MPI_SUCCESS;
     leave_if_unused();

@@ -68,7 +68,7 @@ static void unplace_node(const void *node, VISIT visit, int depth)
     mpool_served_unplace(*(mpool_served_t *const *)node);
 }
 
-/* No other thread may call MPI while it ends, so these two take no lock. */
+/* These two run while no other thread can have a window, so they take no lock. */
 void mpool_served_unplace_all(void)
 {
     twalk(windows, unplace_node);

@@ -45,6 +45,12 @@ from_c() {
         exits 0 "${launch[@]}" -n 2 mpool_run --hints page_size=4K ./standard "$part"
         says 'all as expected|has no sessions'
     done
+    "$bin/mpicc" -D_GNU_SOURCE -pthread -rdynamic "$tests/session_race.c" "${with_mpool[@]}" \
+        "${link[@]}" -ldl -o session_race
+    # Open MPI 5's UCX components crash when MPI starts a second time.
+    OMPI_MCA_pml=ob1 OMPI_MCA_osc=^ucx \
+        exits 0 "${launch[@]}" -n 1 mpool_run --hints page_size=4K ./session_race
+    says 'all as expected|has no sessions'
 }
 
 # from_fortran MPI [COMPILER_OPTION]

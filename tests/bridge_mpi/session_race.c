@@ -1,0 +1,88 @@
+/* One thread starts a session and makes a window, while another ends the last session. */
+#include "../support/require.h"
+
+#include <dlfcn.h>
+#include <mpi.h>
+#include <mpool/mpool.h>
+#include <pthread.h>
+#include <search.h>
+#include <semaphore.h>
+#include <stdbool.h>
+#include <time.h>
+
+#ifdef MPI_SESSION_NULL
+#define MIB (1 << 20)
+
+static _Thread_local bool pauses;
+static sem_t is_ending, has_window, has_ended;
+
+/* The bridge forgets its windows with this, after MPI has ended the session. */
+void tdestroy(void *root, void (*free_node)(void *)) // NOLINT(readability-inconsistent-*)
+{
+    if (pauses) {
+        pauses = false;
+        sem_post(&is_ending);
+        sem_timedwait(&has_window, &(struct timespec){.tv_sec = time(NULL) + 3});
+    }
+    void (*next)(void *, void (*)(void *)) = NULL;
+    *(void **)&next = dlsym(RTLD_NEXT, "tdestroy");
+    next(root, free_node);
+}
+
+static MPI_Session start_session(void)
+{
+    MPI_Info info;
+    MPI_Session session;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "thread_level", "MPI_THREAD_MULTIPLE");
+    REQUIRE(MPI_Session_init(info, MPI_ERRORS_RETURN, &session) == MPI_SUCCESS);
+    MPI_Info_free(&info);
+    return session;
+}
+
+static void *use_a_window(void *unused)
+{
+    MPI_Group group;
+    MPI_Comm comm;
+    MPI_Win window;
+    char *base = NULL;
+    sem_wait(&is_ending);
+    MPI_Session session = start_session();
+    MPI_Group_from_session_pset(session, "mpi://SELF", &group);
+    MPI_Comm_create_from_group(group, "test", MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Win_allocate(MIB, 1, MPI_INFO_NULL, comm, &base, &window);
+    sem_post(&has_window);
+    sem_wait(&has_ended);
+    REQUIRE(mpool_find(base + MIB / 2));
+    MPI_Win_free(&window);
+    REQUIRE(!mpool_usable_size(base) && !mpool_find(base + MIB / 2));
+    MPI_Comm_free(&comm);
+    MPI_Group_free(&group);
+    MPI_Session_finalize(&session);
+    return unused;
+}
+
+int main(void)
+{
+    pthread_t other;
+    sem_init(&is_ending, 0, 0);
+    sem_init(&has_window, 0, 0);
+    sem_init(&has_ended, 0, 0);
+    MPI_Session session = start_session();
+    REQUIRE(pthread_create(&other, NULL, use_a_window, NULL) == 0);
+    pauses = true;
+    MPI_Session_finalize(&session);
+    REQUIRE(!pauses);
+    sem_post(&has_ended);
+    pthread_join(other, NULL);
+    REQUIRE(mpool_finalize() == MPOOL_ERR_STATE);
+    puts("all as expected");
+    return 0;
+}
+#else
+int main(void)
+{
+    puts("this MPI has no sessions");
+    return 0;
+}
+#endif
