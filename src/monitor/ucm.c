@@ -137,7 +137,7 @@ static mpool_status_t join_hooks(void)
         if (error) {
             handler_state = DEAF;
             return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't start a thread to join UCX's hooks: %s",
-                              strerror(error));
+                              mpool_errno_text(error));
         }
         pthread_detach(thread);
     }

@@ -9,6 +9,7 @@
  */
 #include "monitor/userfaultfd.h"
 
+#include "util/error.h"
 #include "util/log.h"
 #include "util/os.h"
 #include "util/wait.h"
@@ -16,7 +17,6 @@
 #include <errno.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -117,7 +117,7 @@ static mpool_status_t start(void)
     if (error) {
         forget();
         return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't start the userfaultfd monitor's thread: %s",
-                          strerror(error));
+                          mpool_errno_text(error));
     }
     status = mpool_monitor_prove(&mpool_userfaultfd_monitor);
     if (status != MPOOL_OK)

@@ -1,11 +1,11 @@
 #include "monitor/userfaultfd.h"
+#include "util/error.h"
 #include "util/wait.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -36,7 +36,7 @@ mpool_status_t mpool_userfaultfd_open(atomic_int *file)
     return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
                       "userfaultfd is not allowed here (%s); allow it in the container, "
                       "or " MPOOL_USE_MANUAL_TEXT,
-                      strerror(error));
+                      mpool_errno_text(error));
 }
 
 bool mpool_userfaultfd_register(int file, uintptr_t start, uintptr_t end)

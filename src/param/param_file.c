@@ -213,7 +213,7 @@ static mpool_status_t fail_unreadable(const char *path)
 {
     return MPOOL_FAIL(MPOOL_ERR_BAD_PARAM,
                       "can't read parameter file %s: %s; mend it, or set mpool_base_param_files",
-                      path, strerror(errno));
+                      path, mpool_errno_text(errno));
 }
 
 static mpool_status_t read_open_file(const char *path, int file, mpool_setting_t **list)

@@ -55,7 +55,7 @@ mpool_status_t mpool_unpinner_start(mpool_unpinner_t *unpinner, void (*work)(voi
         return MPOOL_OK;
     unpinner->running = false;
     return MPOOL_FAIL(MPOOL_ERR_SYSTEM, "can't start the thread for unpin_after: %s; drop the hint",
-                      strerror(error));
+                      mpool_errno_text(error));
 }
 
 void mpool_unpinner_stop(mpool_unpinner_t *unpinner)
