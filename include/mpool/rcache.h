@@ -51,7 +51,10 @@ typedef struct {
 MPOOL_API mpool_status_t mpool_rcache_create(const char *hints, const mpool_registrar_t *registrar,
                                              mpool_rcache_t **cache);
 
-/** Unpins everything; a `get` from `unpin` then fails. MPOOL_ERR_BUSY while a region is held. */
+/**
+ * Unpins everything; a `get` from `unpin` then fails. MPOOL_ERR_BUSY while a region is held. Other
+ * threads' calls on the cache must have returned, their last `put` too.
+ */
 MPOOL_API mpool_status_t mpool_rcache_destroy(mpool_rcache_t *cache);
 
 /**
