@@ -46,8 +46,12 @@ def program(name: str) -> str:
 
 
 def race(jobs: Mapping[str, Job]) -> dict[str, Figures]:
-    """Takes turns, so that a noisy moment hits no one job. Each figure is a Sample."""
-    turns = [{name: job.run() for name, job in jobs.items()} for _ in range(ROUNDS)]
+    """Takes turns, so that a noisy moment hits no one job. Each figure is a Sample.
+
+    Every other turn runs backwards, since a job finds memory as the one before has left it.
+    """
+    turns = [{name: jobs[name].run() for name in list(jobs)[::-1 if turn % 2 else 1]}
+             for turn in range(ROUNDS)]
     return {name: {key: Sample([turn[name][key] for turn in turns]) for key in turns[0][name]}
             for name in jobs}
 
