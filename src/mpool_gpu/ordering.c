@@ -260,15 +260,19 @@ static bool is_another_threads(const user_t *user)
     return user->stream == CU_STREAM_PER_THREAD && !pthread_equal(user->thread, pthread_self());
 }
 
-/* No handle names another thread's own stream, but the legacy one waits for that. */
 static mpool_status_t record_behind(CUevent event, const user_t *user)
 {
-    if (!is_another_threads(user))
-        return MPOOL_CUDA(cuEventRecord, event, user->stream);
-    /* Asking fails where recording would break a capture. */
+    /* No handle names another thread's own stream, but the legacy one waits for that. */
+    CUstream stream = is_another_threads(user) ? CU_STREAM_LEGACY : user->stream;
+    /* Recording would break a capture, or draw the freeing stream into it. */
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    mpool_status_t status = MPOOL_CUDA(cuStreamIsCapturing, CU_STREAM_LEGACY, &capture);
-    return status == MPOOL_OK ? MPOOL_CUDA(cuEventRecord, event, CU_STREAM_LEGACY) : status;
+    CUresult result = MPOOL_CU(cuStreamIsCapturing, stream, &capture);
+    if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+        (result == CUDA_SUCCESS && capture != CU_STREAM_CAPTURE_STATUS_NONE))
+        return MPOOL_FAIL(MPOOL_ERR_BUSY, "a capture keeps this free from waiting for the block's "
+                                          "second stream; free the block after the capture");
+    mpool_status_t status = mpool_cuda_status("cuStreamIsCapturing", result);
+    return status == MPOOL_OK ? MPOOL_CUDA(cuEventRecord, event, stream) : status;
 }
 
 /* The lane's own event can't serve, since others may look at that meanwhile. */

@@ -376,6 +376,30 @@ IN_A_FULL_POOL(a_second_streams_work_comes_before_any_reuse)
     finish(pool);
 }
 
+/* The second stream is the captured one, or the legacy one, which would join that. */
+TEST(a_free_outside_a_capture_keeps_off_a_second_stream_in_it)
+{
+    pool = start("type=cuda:device,size=4M");
+    CUstream first = new_stream();
+    CUstream captured = NULL;
+    CU(cuStreamCreate, &captured, CU_STREAM_DEFAULT);
+    CUstream seconds[] = {NULL, captured};
+    for (int i = 0; i < COUNT_OF(seconds); i++) {
+        void *block = take_and_check(first, BLOCK);
+        CUgraph graph = NULL;
+        CU(cuLaunchHostFunc, seconds[i], dawdle, NULL);
+        fill(block, 1, BLOCK, seconds[i]);
+        OK(mpool_gpu_record_stream(block, seconds[i]));
+        CU(cuStreamBeginCapture, captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
+        FAILS(mpool_gpu_free(pool, block, first), MPOOL_ERR_BUSY, "after the capture");
+        CU(cuStreamEndCapture, captured, &graph);
+        CU(cuGraphDestroy, graph);
+        OK(mpool_gpu_free(pool, block, first));
+    }
+    take_and_check(first, BLOCK);
+    finish(pool);
+}
+
 static void *lent_block;
 static atomic_bool is_recorded, is_checked;
 
