@@ -4,32 +4,44 @@
 #include "util/sized.h"
 #include "util/wait.h"
 
+static mpool_status_t enter(mpool_t **pool)
+{
+    mpool_status_t status = mpool_pool_resolve(pool, true);
+    return status == MPOOL_OK ? mpool_pool_enter(*pool) : status;
+}
+
 mpool_status_t mpool_get_stats(mpool_t *pool, mpool_stats_t *stats)
 {
-    mpool_status_t status = mpool_pool_resolve(&pool, true);
+    mpool_status_t status = enter(&pool);
     if (status != MPOOL_OK)
         return status;
     mpool_stats_t ours = mpool_module_stats(pool->module);
+    mpool_pool_leave(pool);
     return mpool_sized_write(stats, &ours, sizeof ours, "mpool_stats_t");
 }
 
 mpool_status_t mpool_reset_peak(mpool_t *pool)
 {
-    mpool_status_t status = mpool_pool_resolve(&pool, true);
+    mpool_status_t status = enter(&pool);
     if (status != MPOOL_OK)
         return status;
-    return pool->module->reset_peak ? pool->module->reset_peak(pool->module)
-                                    : MPOOL_FAIL_UNSUPPORTED(pool, "reset_peak");
+    status = pool->module->reset_peak ? pool->module->reset_peak(pool->module)
+                                      : MPOOL_FAIL_UNSUPPORTED(pool, "reset_peak");
+    mpool_pool_leave(pool);
+    return status;
 }
 
 mpool_status_t mpool_trim(mpool_t *pool)
 {
     MPOOL_DEFER_CANCELLATION;
-    mpool_status_t status = mpool_pool_resolve(&pool, true);
-    if (status != MPOOL_OK || (status = mpool_check_may_release()) != MPOOL_OK)
+    mpool_status_t status = enter(&pool);
+    if (status != MPOOL_OK)
         return status;
-    return pool->module->trim ? pool->module->trim(pool->module)
-                              : MPOOL_FAIL_UNSUPPORTED(pool, "trim");
+    if ((status = mpool_check_may_release()) == MPOOL_OK)
+        status = pool->module->trim ? pool->module->trim(pool->module)
+                                    : MPOOL_FAIL_UNSUPPORTED(pool, "trim");
+    mpool_pool_leave(pool);
+    return status;
 }
 
 /* These describe a handle in any state. */
@@ -95,13 +107,16 @@ mpool_status_t mpool_release_memory(mpool_t *pool, void *base, size_t size)
         mpool_observers_tell_range(&mpool_process_observers, base, size);
         return MPOOL_OK;
     }
-    mpool_status_t status = mpool_pool_check(pool, true);
-    if (status != MPOOL_OK || (status = mpool_check_may_release()) != MPOOL_OK)
+    mpool_status_t status = mpool_pool_enter(pool);
+    if (status != MPOOL_OK)
         return status;
-    mpool_module_t *module = pool->module;
-    status = module->release_memory
-                 ? module->release_memory(module, base, size)
-                 : MPOOL_FAIL_UNSUPPORTED(pool, "release_memory; only its callbacks ran");
-    mpool_observers_tell_range(&pool->observers, base, size);
+    if ((status = mpool_check_may_release()) == MPOOL_OK) {
+        mpool_module_t *module = pool->module;
+        status = module->release_memory
+                     ? module->release_memory(module, base, size)
+                     : MPOOL_FAIL_UNSUPPORTED(pool, "release_memory; only its callbacks ran");
+        mpool_observers_tell_range(&pool->observers, base, size);
+    }
+    mpool_pool_leave(pool);
     return status;
 }

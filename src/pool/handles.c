@@ -124,7 +124,9 @@ void mpool_handle_release(mpool_t *pool)
 bool mpool_handle_end(mpool_t *pool, mpool_pool_state_t state)
 {
     mpool_lock(MPOOL_LOCK_POOLS);
-    bool ends = pool->guests == 0;
+    bool ends = pool->guests == 0 &&
+                (state != MPOOL_POOL_CLOSED ||
+                 atomic_compare_exchange_strong(&pool->lingering, &(unsigned){0}, MPOOL_POOL_SHUT));
     if (ends)
         set_state(pool, state);
     mpool_unlock(MPOOL_LOCK_POOLS);

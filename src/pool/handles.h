@@ -15,7 +15,7 @@ void mpool_handles_mark_outlived(void);
 bool mpool_handle_acquire(mpool_t *pool);
 void mpool_handle_release(mpool_t *pool);
 
-/* Ends an open or retired pool's service, unless it has guests; then it returns false. */
+/* Ends an open or retired pool's service. False if it has guests, or a call lingers at a close. */
 bool mpool_handle_end(mpool_t *pool, mpool_pool_state_t state);
 void mpool_handle_retire(mpool_t *pool);
 

@@ -19,6 +19,15 @@ mpool_status_t mpool_pool_fail_state(const mpool_t *pool, int state)
                                        "and get a new one");
 }
 
+mpool_status_t mpool_pool_enter(mpool_t *pool)
+{
+    mpool_status_t status = mpool_pool_check(pool, true);
+    if (status != MPOOL_OK || !(pool->lingering++ & MPOOL_POOL_SHUT))
+        return status;
+    mpool_pool_leave(pool);
+    return mpool_pool_fail_state(pool, MPOOL_POOL_CLOSED);
+}
+
 /* Pinned pages are not ordinary ones, for the pools that lie in them either. */
 unsigned mpool_pool_capabilities(const mpool_t *pool)
 {

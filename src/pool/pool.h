@@ -8,6 +8,7 @@
 #define MPOOL_NO_SLOT UINT32_MAX
 #define MPOOL_SLOT_BY_CPU (UINT32_MAX - 1)
 #define MPOOL_DEFAULT_ALIGN 16U
+#define MPOOL_POOL_SHUT (1U << 31) /* mpool_finalize() found no call lingering, and closes it */
 
 typedef enum {
     MPOOL_POOL_OPEN,
@@ -37,7 +38,7 @@ struct mpool {
     mpool_observers_t observers;
     atomic_uint partial_releases; /* that are under way */
     atomic_uint discards;         /* those of them that release callbacks don't hear of */
-    /* Calls that may use its modules after its last block has gone. They count in before that. */
+    /* Calls that may use its modules while it has no block; and MPOOL_POOL_SHUT. */
     atomic_uint lingering;
     atomic_uint moves; /* of blocks in a layered pool; each is counted while its call lingers */
 
@@ -63,6 +64,14 @@ static inline mpool_status_t mpool_pool_check(const mpool_t *pool, bool retired_
     return MPOOL_LIKELY(state == MPOOL_POOL_OPEN) || (state == MPOOL_POOL_RETIRED && retired_too)
                ? MPOOL_OK
                : mpool_pool_fail_state(pool, state);
+}
+
+/* For a call that needs no live block: mpool_finalize() won't close the pool until it has left. */
+mpool_status_t mpool_pool_enter(mpool_t *pool);
+
+static inline void mpool_pool_leave(mpool_t *pool)
+{
+    pool->lingering--;
 }
 
 unsigned mpool_pool_capabilities(const mpool_t *pool);

@@ -245,3 +245,72 @@ TEST(finalize_counts_a_block_that_changes_tiers_meanwhile)
     CONTAINS(block, "kept");
     OK(mpool_free(NULL, block));
 }
+
+static const char *const pool_calls[] = {"trim", "reset_peak", "get_stats", "release_memory"};
+static atomic_bool may_linger;
+
+static const char *pool_call_label(int index)
+{
+    return pool_calls[index];
+}
+
+static void count_after_lingering(mpool_module_t *module, mpool_stats_t *stats)
+{
+    if (may_linger)
+        linger();
+    module->inner->stats(module->inner, stats);
+}
+
+static mpool_status_t reset_after_lingering(mpool_module_t *module)
+{
+    linger();
+    return module->inner->reset_peak(module->inner);
+}
+
+static mpool_status_t create_slow_to_answer(const mpool_request_t *request, mpool_module_t **module)
+{
+    static mpool_module_t wrapper = {sizeof wrapper, .stats = count_after_lingering,
+                                     .reset_peak = reset_after_lingering};
+    mpool_source_t source = {.struct_size = sizeof source};
+    OK(mpool_source_open("mpool=system", &source));
+    close_system = source.close;
+    source.close = note_close;
+    *module = &wrapper;
+    return mpool_heap_create(request, &source, &wrapper.inner);
+}
+
+static mpool_t *called_pool;
+
+static void *call_on_the_pool(void *name)
+{
+    mpool_stats_t stats = {.struct_size = sizeof stats};
+    may_linger = true;
+    OK(strcmp(name, "trim") == 0         ? mpool_trim(called_pool)
+       : strcmp(name, "reset_peak") == 0 ? mpool_reset_peak(called_pool)
+       : strcmp(name, "get_stats") == 0  ? mpool_get_stats(called_pool, &stats)
+                                         : mpool_release_memory(called_pool, memory, MIB));
+    return NULL;
+}
+
+TEST_EACH(finalize_spares_an_empty_pool_during, COUNT_OF(pool_calls), pool_call_label)
+{
+    static const mpool_component_t slow = {MPOOL_COMPONENT("slow", "", 1),
+                                           .create = create_slow_to_answer};
+    set_env_param("mpool_base_debugger", "no");
+    OK(mpool_component_register(&slow));
+    called_pool = new_pool("mpool=slow");
+    OK(mpool_free(called_pool, must_alloc(called_pool, 64)));
+    OK(mpool_on_release(called_pool, linger_in_callback, NULL));
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, call_on_the_pool, (void *)pool_calls[_i]), 0);
+    await(&lingering);
+    OK(mpool_finalize());
+    bool closed_early = closed;
+    finalized = true;
+    pthread_join(thread, NULL);
+    REQUIRE(!closed_early);
+    OK(mpool_init());
+    OK(mpool_finalize());
+    REQUIRE(closed);
+    FAILS(mpool_trim(called_pool), MPOOL_ERR_STATE, "closed this pool");
+}
