@@ -81,6 +81,14 @@ void mpool_heap_unlock(mpool_heap_t *heap, bool all)
         mpool_list_remove(at);
         mpool_list_append(&surplus, at);
     }
+    /*
+     * mpool_finalize() must not wait for a call's callbacks, which may be waiting for its thread.
+     * An exiting thread is in transit already. It is waited for, since the program made no call.
+     */
+    mpool_t *pool = heap->pool;
+    unsigned lingers = !mpool_callout_share(&heap->in_transit);
+    pool->lingering += lingers;
     mpool_mutex_unlock(&heap->lock);
     mpool_segments_unmap(heap, &surplus);
+    pool->lingering -= lingers;
 }

@@ -105,7 +105,8 @@ TEST(a_parameters_value_lasts_while_finalize_closes_the_pools)
     CONTAINS(name_at_unmap, "xxxxxxxxxxxxxxx");
 }
 
-static const char *const last_calls[] = {"a free that sweeps", "a wrapper's free", "an unplace"};
+static const char *const last_calls[] = {"a free that sweeps", "a free that unmaps",
+                                         "a wrapper's free", "an unplace"};
 static atomic_bool lingering, finalized, closed;
 static void (*close_system)(void *arg);
 
@@ -186,7 +187,7 @@ TEST_EACH(finalize_spares_a_pool_whose_last_block_is_still_going, COUNT_OF(last_
         OK(mpool_place(pool, last, MIB));
     if (!wraps)
         OK(mpool_on_release(pool, linger_in_callback, NULL));
-    if (!wraps && !places)
+    if (strstr(last_calls[_i], "sweeps"))
         usleep(1100000);
     pthread_t thread;
     EQUAL(pthread_create(&thread, NULL, places ? unplace_last : free_last, last), 0);
