@@ -35,10 +35,23 @@ static bool seize(entry_t *entry, int from)
     return atomic_compare_exchange_strong(&entry->state, &from, CHANGING);
 }
 
+static bool is_same(const entry_t *entry, const mpool_observer_t *observer)
+{
+    return entry->observe == observer->observe && entry->callback == observer->callback &&
+           entry->arg == observer->arg;
+}
+
+/* A callback that removed itself may still be running, and another's removal would wait for it. */
+static bool reuse(entry_t *entry, const mpool_observer_t *observer)
+{
+    return entry->state == VACANT && (!entry->running || is_same(entry, observer)) &&
+           seize(entry, VACANT);
+}
+
 mpool_status_t mpool_observers_add(mpool_observers_t *list, mpool_observer_t observer)
 {
     entry_t *entry = list->first;
-    while (entry && !seize(entry, VACANT))
+    while (entry && !reuse(entry, &observer))
         entry = entry->next;
     if (!entry) {
         entry = mpool_metadata_alloc(sizeof *entry);
@@ -68,12 +81,6 @@ static bool retire(entry_t *entry)
     entry->state = VACANT;
     mpool_signal();
     return true;
-}
-
-static bool is_same(const entry_t *entry, const mpool_observer_t *observer)
-{
-    return entry->observe == observer->observe && entry->callback == observer->callback &&
-           entry->arg == observer->arg;
 }
 
 static bool is_out_of_use(const void *arg)

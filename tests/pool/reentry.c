@@ -166,3 +166,35 @@ TEST(no_pages_are_dropped_once_a_callback_is_added)
     pthread_join(thread, NULL);
     REQUIRE(!discarded_unheard);
 }
+
+static atomic_bool has_left, gave_up;
+
+static void leave_and_wait(void *base, size_t size, void *pool)
+{
+    (void)base, (void)size;
+    OK(mpool_off_release(pool, leave_and_wait, pool));
+    has_left = true;
+    for (int i = 0; i < 5000 && !done; i++)
+        usleep(1000);
+    gave_up = !done;
+}
+
+static void *release_the_range(void *pool)
+{
+    OK(mpool_release_memory(pool, range, sizeof range));
+    return NULL;
+}
+
+TEST(taking_a_callback_back_waits_for_no_other_callback)
+{
+    mpool_t *pool = new_pool(NULL);
+    OK(mpool_on_release(pool, leave_and_wait, pool));
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, release_the_range, pool), 0);
+    await(&has_left);
+    OK(mpool_on_release(pool, wait_for_the_callback, NULL));
+    OK(mpool_off_release(pool, wait_for_the_callback, NULL));
+    done = true;
+    pthread_join(thread, NULL);
+    REQUIRE(!gave_up);
+}
