@@ -3,8 +3,8 @@
 
 #include "pages/shared_handle.h"
 #include "util/error.h"
-#include "util/lock.h"
 #include "util/os.h"
+#include "util/wait.h"
 
 #include <errno.h>
 #include <sys/mman.h>
@@ -58,6 +58,7 @@ static void forget_export(mpool_hash_link_t *link, void *unused)
 static void after_fork(mpool_mutex_t *unused)
 {
     (void)unused;
+    MPOOL_DEFER_CANCELLATION;
     MPOOL_LIST_EACH (at, &files)
         close_once(file_of(at));
     mpool_hash_each(&exports, forget_export, NULL);

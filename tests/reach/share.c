@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <mpool/share.h>
+#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -157,4 +158,26 @@ TEST(descriptors_that_the_program_has_reused_stay_open)
     OK(mpool_open(&handle, 0, &opened, NULL)); /* which drops the first import */
     for (int number = own + 1; number < own + 8; number++)
         EQUAL(lseek(number, 0, SEEK_END), strlen("kept"));
+}
+
+static void *fork_while_cancelled(void *child)
+{
+    pthread_cancel(pthread_self());
+    *(pid_t *)child = fork();
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    if (*(pid_t *)child == 0)
+        leave_child(7);
+    return NULL;
+}
+
+TEST(a_pending_cancellation_lets_fork_return_in_the_child)
+{
+    must_alloc(new_pool(shareable(0)), 64);
+    pid_t child = -1;
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, fork_while_cancelled, &child), 0);
+    pthread_join(thread, NULL);
+    int status = -1;
+    EQUAL(waitpid(child, &status, 0), child);
+    EQUAL(WEXITSTATUS(status), 7);
 }
