@@ -78,6 +78,7 @@ static bool retire(entry_t *entry)
     if (!seize(entry, ACTIVE))
         return false;
     mpool_wait(mpool_others_are_done, &entry->running, MPOOL_FOREVER);
+    entry->pins = false; /* or its next user would seem to pin for a moment */
     entry->state = VACANT;
     mpool_signal();
     return true;
