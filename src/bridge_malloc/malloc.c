@@ -1,11 +1,11 @@
 /* The C library's allocation calls. Sizes in the range go to the pool, and the rest are passed on.
  */
+#include "../bridge_mpi/pools.h"
 #include "bridge.h"
 
 #include <errno.h>
 #include <malloc.h>
 #include <stdalign.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -60,11 +60,11 @@ static NOINLINE void *fail_full(size_t size)
 {
     static atomic_bool told;
     if (size <= PTRDIFF_MAX && !atomic_exchange(&told, true))
-        fprintf(stderr, "mpool: malloc(%zu) gives NULL: %s%s\n", size, mpool_last_error(),
-                strstr(mpool_last_error(), "fallback=") ||
-                        strstr(mpool_pool_hints(mpool_malloc_pool), "fallback=")
-                    ? ""
-                    : "; or add fallback=yes to go on in DRAM");
+        mpool_bridge_print("mpool: malloc(%zu) gives NULL: %s%s\n", size, mpool_last_error(),
+                           strstr(mpool_last_error(), "fallback=") ||
+                                   strstr(mpool_pool_hints(mpool_malloc_pool), "fallback=")
+                               ? ""
+                               : "; or add fallback=yes to go on in DRAM");
     errno = ENOMEM;
     return NULL;
 }
@@ -101,7 +101,7 @@ static NOINLINE void release(void *block)
     is_inside = true;
     mpool_status_t status = mpool_free(mpool_malloc_pool, block);
     if (status != MPOOL_OK && status != MPOOL_ERR_FORKED)
-        fprintf(stderr, "mpool: free() is ignored: %s\n", mpool_last_error());
+        mpool_bridge_print("mpool: free() is ignored: %s\n", mpool_last_error());
     is_inside = was_inside;
     errno = saved_errno;
 }

@@ -162,8 +162,8 @@ __attribute__((constructor)) void mpool_malloc_start(void)
     int saved_errno = errno;
     mpool_malloc_least = SIZE_MAX;
     if (start() != MPOOL_OK) {
-        fprintf(stderr, "mpool: can't serve the memory of %s: %s\n", program_invocation_short_name,
-                mpool_last_error());
+        mpool_bridge_print("mpool: can't serve the memory of %s: %s\n",
+                           program_invocation_short_name, mpool_last_error());
         _exit(EXIT_FAILURE);
     }
     errno = saved_errno;

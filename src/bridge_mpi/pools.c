@@ -1,6 +1,7 @@
 #include "pools.h"
 
 #include <mpool/param.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -92,6 +93,17 @@ size_t mpool_bridge_alignment(const mpool_t *pool, size_t size, size_t least)
     return least > usual ? least : usual;
 }
 
+void mpool_bridge_print(const char *format, ...)
+{
+    int cancel_state = 0;
+    va_list args;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    va_start(args, format);
+    vfprintf(stderr, format, args);
+    va_end(args);
+    pthread_setcancelstate(cancel_state, NULL);
+}
+
 void mpool_bridge_warn(const char *format, ...)
 {
     mpool_param_info_t verbose = {.struct_size = sizeof verbose};
@@ -102,5 +114,5 @@ void mpool_bridge_warn(const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
-    fprintf(stderr, "mpool: warning: %s\n", text);
+    mpool_bridge_print("mpool: warning: %s\n", text);
 }

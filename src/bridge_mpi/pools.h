@@ -31,6 +31,9 @@ size_t mpool_bridge_packed_below(const mpool_t *pool);
 /* The alignment to ask a pool for, where MPI wants at least `least`. */
 size_t mpool_bridge_alignment(const mpool_t *pool, size_t size, size_t least);
 
+/* fprintf on stderr, but no cancellation point, as malloc, free and fork are none. */
+void mpool_bridge_print(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* Prints on stderr, unless `mpool_base_verbose` is below 0. */
 void mpool_bridge_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

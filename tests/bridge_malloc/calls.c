@@ -93,6 +93,25 @@ static void fill_the_pool(void)
     free(block);
 }
 
+static void *complain_while_cancelled(void *unused)
+{
+    char *volatile block = malloc(MIB);
+    pthread_cancel(pthread_self());
+    REQUIRE(!malloc(9 * MIB));
+    free(block);
+    free(block); // NOLINT(clang-analyzer-unix.Malloc)
+    return unused;
+}
+
+static void complain_without_cancelling(void)
+{
+    pthread_t thread;
+    void *result = NULL;
+    pthread_create(&thread, NULL, complain_while_cancelled, NULL);
+    pthread_join(thread, &result);
+    REQUIRE(result != PTHREAD_CANCELED);
+}
+
 static void fork_and_spawn(void)
 {
     char *block = memset(malloc(MIB), 7, MIB);
@@ -228,11 +247,17 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } parts[] = {{"every_call", make_every_call}, {"cross", cross_both_lines},
-                 {"full", fill_the_pool},         {"fork", fork_and_spawn},
-                 {"threads", fork_among_threads}, {"placed", free_beside_placed_pages},
-                 {"write", write_and_free},       {"locale", outgrow_the_trace_in_a_locale},
-                 {"flush", fork_during_a_flush},  {"handlers", fork_while_handlers_are_added}};
+    } parts[] = {{"every_call", make_every_call},
+                 {"cross", cross_both_lines},
+                 {"full", fill_the_pool},
+                 {"fork", fork_and_spawn},
+                 {"threads", fork_among_threads},
+                 {"placed", free_beside_placed_pages},
+                 {"write", write_and_free},
+                 {"locale", outgrow_the_trace_in_a_locale},
+                 {"flush", fork_during_a_flush},
+                 {"handlers", fork_while_handlers_are_added},
+                 {"cancel", complain_without_cancelling}};
     for (size_t i = 0; argc > 1 && i < sizeof parts / sizeof *parts; i++) {
         if (strcmp(argv[1], parts[i].name) == 0 && atexit(free_late) == 0)
             parts[i].run();

@@ -33,6 +33,8 @@ it_behaves_as_the_c_library_does() {
 a_full_pool_gives_null_and_one_message() {
     passes full MPOOL_MCA_mpool_base_default_hints=size=8M
     [ "$(grep -c 'gives NULL.*raise the hint size=.*fallback=yes' out)" = 1 ]
+    passes cancel MPOOL_MCA_mpool_base_default_hints=size=8M
+    says 'free\(\) is ignored'
 }
 
 a_child_gets_a_copy_or_a_warning() {
