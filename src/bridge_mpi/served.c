@@ -9,6 +9,9 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *windows;
 
+/* Not in the tree, since another thread may get its handle before MPI_Win_free has returned. */
+static _Thread_local mpool_served_t being_freed; /* `ranks` is 0 if there is none */
+
 static int compare(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(MPI_Win));
@@ -45,12 +48,25 @@ static bool look_up(MPI_Win window, mpool_served_t *served, bool forgets)
 
 bool mpool_served_find(MPI_Win window, mpool_served_t *served)
 {
+    if (being_freed.ranks && being_freed.window == window) {
+        *served = being_freed;
+        return true;
+    }
     return look_up(window, served, false);
 }
 
 bool mpool_served_take(MPI_Win window, mpool_served_t *served)
 {
     return look_up(window, served, true);
+}
+
+int mpool_served_free(const mpool_served_t *served, MPI_Win *window)
+{
+    mpool_served_t outer = being_freed;
+    being_freed = *served;
+    int result = MPIS_OWN(MPI_Win_free)(window);
+    being_freed = outer;
+    return result;
 }
 
 void mpool_served_unplace(mpool_served_t *served)

@@ -35,6 +35,9 @@ bool mpool_served_add(const mpool_served_t *served);
 bool mpool_served_find(MPI_Win window, mpool_served_t *served);
 bool mpool_served_take(MPI_Win window, mpool_served_t *served);
 
+/* Has MPI free a window that was taken. Its attributes' delete callbacks still find it. */
+int mpool_served_free(const mpool_served_t *served, MPI_Win *window);
+
 void mpool_served_unplace(mpool_served_t *served);
 
 /* Before and after MPI's end, for the windows that the program didn't free. */

@@ -299,7 +299,7 @@ MPOOL_API int MPI_Win_free(MPI_Win *win)
     if (!win || !mpool_served_take(*win, &served))
         return MPIS_OWN(MPI_Win_free)(win);
     mpool_served_unplace(&served);
-    int result = MPIS_OWN(MPI_Win_free)(win);
+    int result = mpool_served_free(&served, win);
     if (result != MPI_SUCCESS)
         mpool_served_add(&served);
     else if (served.is_block)

@@ -131,6 +131,7 @@ done
 check "windows are placed" follows_the_standard placed type=hbw
 check "a plain window is aligned" follows_the_standard aligned '' 1
 check "memory that can't be placed is served with one warning" follows_the_standard created '' 1
+check "a window keeps its flavor in delete callbacks" follows_the_standard deleted '' 1
 # Under ASan a block's usable size is what was asked for, however it is packed.
 MPOOL_MCA_mpool_base_debugger=no check "small blocks share pages" follows_the_standard small type=hbw
 check "MPI's scratch buffers are its own" follows_the_standard scratch size=4M

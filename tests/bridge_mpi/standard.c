@@ -3,6 +3,7 @@
 
 #include <mpi.h>
 #include <mpool/mpool.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MIB (1 << 20)
@@ -96,6 +97,44 @@ static void use_created_windows(void)
     MPI_Info_free(&info);
 }
 
+/* A library's windows of both flavors share this. Its attribute is another window, or NULL. */
+static int free_own_memory(MPI_Win window, int key, void *inner, void *deleted)
+{
+    (void)key;
+    int *flavor = NULL;
+    void *base = NULL;
+    int found = 0;
+    if (inner)
+        MPI_Win_free(inner);
+    MPI_Win_get_attr(window, MPI_WIN_CREATE_FLAVOR, &flavor, &found);
+    MPI_Win_get_attr(window, MPI_WIN_BASE, &base, &found);
+    if (*flavor == MPI_WIN_FLAVOR_CREATE)
+        free(base);
+    else
+        require_own_part(window, base, MIB);
+    ++*(int *)deleted;
+    return MPI_SUCCESS;
+}
+
+static void ask_in_delete_callbacks(void)
+{
+    MPI_Info info = info_of("mpool_hints", "type=pmem,dir=/tmp");
+    MPI_Win windows[3];
+    char *base = NULL;
+    int key = 0;
+    int deleted = 0;
+    MPI_Win_create_keyval(MPI_WIN_NULL_COPY_FN, free_own_memory, &key, &deleted);
+    MPI_Win_allocate(MIB, 4, info, comm, &base, &windows[0]);
+    MPI_Win_allocate(MIB, 4, info, comm, &base, &windows[1]);
+    MPI_Win_create(malloc(MIB), MIB, 4, MPI_INFO_NULL, comm, &windows[2]);
+    for (int i = 0; i < 3; i++)
+        MPI_Win_set_attr(windows[i], key, i < 2 ? &windows[i + 1] : NULL);
+    MPI_Win_free(&windows[0]);
+    REQUIRE(deleted == 3 && !mpool_usable_size(base));
+    MPI_Win_free_keyval(&key);
+    MPI_Info_free(&info);
+}
+
 static void use_small_blocks(void)
 {
     MPI_Info infos[] = {MPI_INFO_NULL, info_of("mpool_hints", "type=hbw"),
@@ -171,9 +210,10 @@ int main(int argc, char **argv)
     static const struct {
         const char *name;
         void (*run)(void);
-    } parts[] = {{"placed", use_placed_windows},     {"aligned", use_aligned_windows},
-                 {"created", use_created_windows},   {"small", use_small_blocks},
-                 {"scratch", have_mpi_take_scratch}, {"errors", raise_without_a_communicator}};
+    } parts[] = {{"placed", use_placed_windows},      {"aligned", use_aligned_windows},
+                 {"created", use_created_windows},    {"small", use_small_blocks},
+                 {"scratch", have_mpi_take_scratch},  {"errors", raise_without_a_communicator},
+                 {"deleted", ask_in_delete_callbacks}};
     if (strcmp(argv[1], "session") == 0) {
         use_sessions();
         return 0;
