@@ -6,17 +6,24 @@
 
 #define MOST_CLASSES 8
 
-/* MPI never frees an error code, so each class has one, and its string is the latest message. */
-static atomic_bool in_use;
+/* Only MPI's end frees an error code, so each class has one, whose string is the latest message. */
+static atomic_bool in_use, are_stale;
 static struct {
     int error_class, code;
 } codes[MOST_CLASSES];
+
+void mpool_bridge_forget_error_codes(void)
+{
+    are_stale = true;
+}
 
 /* 0 if there is none to be had, as while another thread is here. */
 static int code_with_text(int error_class, const char *text)
 {
     if (atomic_exchange(&in_use, true))
         return 0;
+    if (atomic_exchange(&are_stale, false))
+        memset(codes, 0, sizeof codes);
     int at = 0;
     while (at < MOST_CLASSES - 1 && codes[at].code && codes[at].error_class != error_class)
         at++;

@@ -52,6 +52,7 @@ static int start_world(int result)
 {
     if (result != MPI_SUCCESS)
         return result;
+    mpool_bridge_forget_error_codes();
     pthread_mutex_lock(&ending_lock);
     has_world = true;
     pthread_mutex_unlock(&ending_lock);
@@ -128,6 +129,7 @@ MPOOL_API int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Ses
                      : MPI_ERR_OTHER;
     if (result != MPI_SUCCESS)
         return result;
+    mpool_bridge_forget_error_codes();
     pthread_mutex_lock(&ending_lock);
     sessions++;
     pthread_mutex_unlock(&ending_lock);

@@ -37,6 +37,12 @@ static MPI_Session start_session(void)
     MPI_Info_set(info, "thread_level", "MPI_THREAD_MULTIPLE");
     REQUIRE(MPI_Session_init(info, MPI_ERRORS_RETURN, &session) == MPI_SUCCESS);
     MPI_Info_free(&info);
+    /* The error codes of an earlier start are gone. */
+    int error_class = 0;
+    char *block = NULL;
+    REQUIRE(MPI_Alloc_mem(100, MPI_INFO_NULL, &block) == MPI_SUCCESS);
+    REQUIRE(MPI_Error_class(MPI_Free_mem(block + 1), &error_class) == MPI_SUCCESS);
+    REQUIRE(error_class == MPI_ERR_BASE && MPI_Free_mem(block) == MPI_SUCCESS);
     return session;
 }
 
