@@ -142,10 +142,12 @@ static void unclaim_once(range_heap_t *heap)
 /* After its last late free, the caller may unmap the range, and another pool get its addresses. */
 static void unlock_and_unclaim_if_spent(range_heap_t *heap)
 {
-    bool spent = heap->stats.live_blocks == 0 && heap->pool->state == MPOOL_POOL_RETIRED &&
-                 !heap->pool->host;
-    if (spent)
+    mpool_t *pool = heap->pool;
+    bool spent = heap->stats.live_blocks == 0 && pool->state == MPOOL_POOL_RETIRED && !pool->host;
+    if (spent) {
         heap->unclaiming++;
+        pool->lingering++; /* so a later mpool_finalize() doesn't wait for the callbacks */
+    }
     mpool_mutex_unlock(&heap->lock);
     if (spent) {
         mpool_callout_t callout;
@@ -153,6 +155,7 @@ static void unlock_and_unclaim_if_spent(range_heap_t *heap)
         unclaim_once(heap);
         mpool_callout_end(&callout);
         mpool_count_down(&heap->unclaiming);
+        pool->lingering--;
     }
 }
 

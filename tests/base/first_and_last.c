@@ -315,3 +315,23 @@ TEST_EACH(finalize_spares_an_empty_pool_during, COUNT_OF(pool_calls), pool_call_
     REQUIRE(closed);
     FAILS(mpool_trim(called_pool), MPOOL_ERR_STATE, "closed this pool");
 }
+
+TEST(finalize_spares_a_range_whose_late_free_is_still_going)
+{
+    set_env_param("mpool_base_debugger", "no");
+    OK(mpool_init());
+    mpool_t *pool = NULL;
+    OK(mpool_create(NULL, &(mpool_options_t){sizeof(mpool_options_t), memory, .size = MIB}, &pool));
+    void *last = must_alloc(pool, 64);
+    OK(mpool_on_release(pool, linger_in_callback, NULL));
+    OK(mpool_finalize());
+    OK(mpool_init());
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, free_last, last), 0);
+    await(&lingering);
+    OK(mpool_finalize());
+    bool has_waited = !mpool_find(memory);
+    finalized = true;
+    pthread_join(thread, NULL);
+    REQUIRE(!has_waited && !mpool_find(memory));
+}
