@@ -33,6 +33,7 @@ const mpool_option_t mpool_report_params[] = {
 };
 
 static atomic_bool enabled, was_enabled, reporting_use, expecting_use, summary_is_due;
+static atomic_bool summary_was_claimed; /* a later mpool_init() asks for no second one */
 static char summary_path[MPOOL_VALUE_MAX + 1];
 static _Atomic uint64_t closed_in_use, closed_reserved, closed_spilled;
 
@@ -42,7 +43,7 @@ void mpool_report_enable(const mpool_params_t *params)
     int64_t wanted = *summary != '\0';
     snprintf(summary_path, sizeof summary_path, "%s",
              mpool_parse_bool(summary, &wanted) ? "" : summary);
-    summary_is_due = wanted;
+    summary_is_due = wanted && !summary_was_claimed;
     reporting_use = mpool_params_find(params, "mpool_base_report")->number;
     expecting_use = mpool_params_find(params, "mpool_base_expect_use")->number;
     enabled = was_enabled = true;
@@ -63,7 +64,9 @@ bool mpool_report_was_enabled(void)
 
 const char *mpool_report_claim_summary(void)
 {
-    return atomic_exchange(&summary_is_due, false) ? summary_path : NULL;
+    bool is_first =
+        atomic_exchange(&summary_is_due, false) && !atomic_exchange(&summary_was_claimed, true);
+    return is_first ? summary_path : NULL;
 }
 
 static MPOOL_THREAD_LOCAL mpool_peaks_t *open_peaks;

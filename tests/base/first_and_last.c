@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 #include <mpool/heap.h>
+#include <mpool/info.h>
 #include <mpool/placement.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -334,4 +335,27 @@ TEST(finalize_spares_a_range_whose_late_free_is_still_going)
     finalized = true;
     pthread_join(thread, NULL);
     REQUIRE(!has_waited && !mpool_find(memory));
+}
+
+/* As if a second rank had the same figures. */
+static mpool_status_t sum_of_two(void *calls, uint64_t *values, size_t count)
+{
+    ++*(int *)calls;
+    for (size_t i = 0; i < count; i++)
+        values[i] *= 2;
+    return MPOOL_OK;
+}
+
+/* A rank on which another library keeps mpool open would not join in a second time. */
+TEST(a_later_init_asks_for_no_second_summary)
+{
+    int calls[2] = {0, 0};
+    set_env_param("mpool_base_summary", "/dev/null");
+    for (int i = 0; i < COUNT_OF(calls); i++) {
+        OK(mpool_init());
+        OK(mpool_summarize(0, 2, sum_of_two, &calls[i]));
+        OK(mpool_finalize());
+    }
+    REQUIRE(calls[0] > 0);
+    EQUAL(calls[1], 0);
 }
