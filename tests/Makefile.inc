@@ -50,7 +50,7 @@ tests_libsupport_la_LIBADD = $(CHECK_LIBS)
 UNIT_TESTS += tests/base/conformance tests/shadow/shadow tests/param/params tests/base/selection tests/pool/pools tests/heap/heap \
     tests/pages/placement tests/mpool_memkind/pmem tests/reach/attachments tests/heap/stress tests/pool/limits \
     tests/pool/misuse tests/pool/reentry tests/base/first_and_last tests/faults/suite
-UNIT_TESTS += tests/param/open_mpi
+UNIT_TESTS += tests/param/open_mpi tests/mpool_hwloc/fork
 UNIT_TESTS += tests/heap/growth tests/heap/decay tests/heap/caps tests/heap/placed tests/reach/share
 EXTRA_DIST += tests/heap/common.h
 UNIT_TESTS += tests/util/metadata tests/heap/without_malloc tests/layer/tiers tests/base/wrapping \

@@ -1,0 +1,59 @@
+/* A fork while another thread is inside hwloc, which has locks of its own. */
+#include "../support/harness.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <sys/syscall.h>
+
+static atomic_bool may_stall, stalled, forked;
+static int stall_ms;
+
+/* hwloc reads this variable under the lock of its components. */
+__attribute__((visibility("default"))) char *getenv(const char *name)
+{
+    if (strcmp(name, "HWLOC_COMPONENTS_VERBOSE") == 0 && atomic_exchange(&may_stall, false)) {
+        stalled = true;
+        for (int i = 0; i < stall_ms && !forked; i++)
+            usleep(1000);
+    }
+    return secure_getenv(name);
+}
+
+static void *make_a_pool(void *unused)
+{
+    (void)unused;
+    mpool_t *pool = NULL;
+    mpool_create("mpool=hwloc", NULL, &pool);
+    stalled = true; /* for a build without hwloc */
+    return NULL;
+}
+
+static bool gets_status(void *status)
+{
+    signal(SIGALRM, SIG_DFL);
+    alarm(5);
+    mpool_t *pool = NULL;
+    return mpool_create("mpool=hwloc", NULL, &pool) == *(mpool_status_t *)status;
+}
+
+static const char *label(int is_stuck)
+{
+    return is_stuck ? "is stuck" : "is slow";
+}
+
+TEST_EACH(a_child_gets_an_answer_while_hwloc, 2, label)
+{
+    if (SANITIZED)
+        SKIP("the sanitizers' own allocators can deadlock in such a child");
+    OK(mpool_init());
+    stall_ms = _i ? 10000 : 100;
+    may_stall = true;
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, make_a_pool, NULL), 0);
+    await(&stalled);
+    if (may_stall || syscall(SYS_get_mempolicy, NULL, NULL, 0, NULL, 0) != 0)
+        SKIP("this needs hwloc, and a kernel that allows NUMA policies");
+    require_in_child(gets_status, &(mpool_status_t){_i ? MPOOL_ERR_UNAVAILABLE : MPOOL_OK});
+    forked = true;
+    pthread_join(thread, NULL);
+}
