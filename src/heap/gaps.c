@@ -1,5 +1,6 @@
 #include "heap/gaps.h"
 
+#include "heap/headroom.h"
 #include "heap/retention.h"
 #include "heap/runs.h"
 #include "heap/segment.h"
@@ -59,11 +60,14 @@ static bool make_room(harvest_t *harvest)
     return gaps != NULL;
 }
 
-/* What is left of a granule beside a gap can't go, and would make the gap seem dirty later. */
+/*
+ * What is left of a granule beside a gap can't go, and would make the gap seem dirty later. The
+ * block next to it marks the granule again when it is freed, but unused headroom would not.
+ */
 static void forget_scrap(mpool_arena_t *arena, mpool_extent_id_t id)
 {
     const mpool_extent_t *extent = &arena->extents.nodes[id];
-    if (!mpool_extent_is_used(extent) &&
+    if (!mpool_extent_is_used(extent) && !mpool_headroom_is_in(arena, extent->before) &&
         !mpool_run_pages(mpool_run_narrow(arena->heap, mpool_run_of(extent)))) {
         arena->heap->dirty -= mpool_run_pages(arena->wear[id].dirty) << MPOOL_PAGE_SHIFT;
         arena->wear[id].dirty = MPOOL_NO_PAGES;

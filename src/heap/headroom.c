@@ -77,6 +77,16 @@ bool mpool_headroom_release(mpool_heap_t *heap, mpool_headroom_part_t part)
     return any;
 }
 
+bool mpool_headroom_is_in(const mpool_arena_t *arena, mpool_extent_id_t id)
+{
+    for (unsigned i = 0; i < arena->heap->grower_count; i++) {
+        const mpool_span_t *span = arena->heap->growers[i].span;
+        if (span->extent == id && span->segment->arena == arena)
+            return true;
+    }
+    return false;
+}
+
 uint64_t mpool_headroom_clean(const mpool_heap_t *heap)
 {
     uint64_t pages = 0;

@@ -25,6 +25,9 @@ typedef enum {
 /* Frees it; true if there was any. */
 bool mpool_headroom_release(mpool_heap_t *heap, mpool_headroom_part_t part);
 
+/* Whether the extent is a listed span's, and so may end in headroom. */
+bool mpool_headroom_is_in(const mpool_arena_t *arena, mpool_extent_id_t id);
+
 /* The bytes of headroom that were never written. */
 uint64_t mpool_headroom_clean(const mpool_heap_t *heap);
 

@@ -241,3 +241,19 @@ TEST_EACH(contents_and_zeros_survive_any_resizing, 4, growth_hints)
     OK(mpool_trim(pool));
     EQUAL(stats_of(pool).reserved, 0);
 }
+
+/* The freed block starts in the huge page where the headroom ends, so that page is not dropped. */
+TEST(zeroed_blocks_are_zero_where_unused_headroom_ended)
+{
+    OK(mpool_init());
+    if (mpool_create("page_size=thp,thread_cache=0,idle_keep=1G", NULL, &pool) != MPOOL_OK)
+        SKIP("%s", mpool_last_error());
+    char *grower = mpool_realloc(pool, must_alloc(pool, 64 * MIB), 4 * MIB);
+    REQUIRE(mpool_realloc(pool, grower, 8 * MIB + 64 * KIB) == grower);
+    OK(mpool_free(pool, written_block(pool, 40 * MIB)));
+    must_alloc(pool, 70 * MIB); /* which has the pool drop the written pages */
+    OK(mpool_free(pool, grower));
+    char *zeroed = mpool_alloc(pool, 60 * MIB, 0, MPOOL_ALLOC_ZERO);
+    REQUIRE(zeroed == grower);
+    REQUIRE(is_all(zeroed, 0, 60 * MIB));
+}
