@@ -149,6 +149,11 @@ static mpool_status_t export_locked(const char *ptr, export_t *export,
     shared_file_t *shared = export->shared;
     if (!shared)
         return MPOOL_ERR_NOT_SUPPORTED;
+    if (!has_descriptor(shared))
+        return MPOOL_FAIL(MPOOL_ERR_SYSTEM,
+                          "can't export from this segment, since the program has closed its "
+                          "descriptor; leave %d open",
+                          shared->file);
     struct flock lock = mpool_shared_lock(F_RDLCK, contents->locked_byte);
     if (!mpool_hash_add(&exports, &export->link, contents->locked_byte))
         return MPOOL_FAIL_METADATA();
@@ -202,7 +207,8 @@ static mpool_status_t withdraw(const mpool_handle_t *handle)
                           "that export was withdrawn already, or is another process's");
     }
     struct flock lock = mpool_shared_lock(F_UNLCK, contents.locked_byte);
-    fcntl(export->shared->file, F_OFD_SETLK, &lock);
+    if (has_descriptor(export->shared))
+        fcntl(export->shared->file, F_OFD_SETLK, &lock);
     mpool_hash_remove(&exports, &export->link);
     unlock_and_drop(export->shared);
     mpool_metadata_free(export);

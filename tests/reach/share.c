@@ -160,6 +160,26 @@ TEST(descriptors_that_the_program_has_reused_stay_open)
         EQUAL(lseek(number, 0, SEEK_END), strlen("kept"));
 }
 
+TEST(a_file_under_a_reused_descriptor_keeps_its_locks_as_they_are)
+{
+    const char *path = write_file("own", "kept");
+    int other = open(path, O_RDWR);
+    int own = open(path, O_RDWR);
+    char *block = export_one();
+    for (int number = own + 1; number < own + 8; number++)
+        EQUAL(dup2(own, number), number);
+    mpool_handle_t second;
+    FAILS(mpool_export(block, &second), MPOOL_ERR_SYSTEM, "closed its descriptor");
+    struct flock all = {.l_type = F_WRLCK};
+    EQUAL(fcntl(other, F_OFD_SETLK, &all), 0);
+    close(other);
+
+    EQUAL(fcntl(own, F_OFD_SETLK, &all), 0);
+    OK(mpool_withdraw(&handle));
+    EQUAL(fcntl(open(path, O_RDWR), F_OFD_GETLK, &all), 0);
+    REQUIRE(all.l_type == F_WRLCK && all.l_start == 0 && all.l_len == 0);
+}
+
 static void *fork_while_cancelled(void *child)
 {
     pthread_cancel(pthread_self());
