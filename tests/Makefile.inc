@@ -18,7 +18,8 @@ EXTRA_DIST += tests/base/loader.c tests/support/forbid_cma.c tests/bridge_shmem/
 EXTRA_DIST += tests/support/other_mpi.sh tests/vm/foreign.sh tests/vm/foreign_init.sh
 EXTRA_DIST += $(SHELL_TESTS) tests/install.sh tests/support/tap.sh tests/vm/init.sh tests/vm/prepare.sh \
     tests/vm/run.sh tests/vm/tap.sh tests/stored tests/bridge_mpi/memory.F90 tests/fuzz \
-    tests/base/unloading tests/bridge_mpi/overflow.c tests/bridge_mpi/session_race.c
+    tests/base/unloading tests/bridge_mpi/overflow.c tests/bridge_mpi/session_race.c \
+    tests/bridge_mpi/session_ends.c
 check_SCRIPTS = tests/config.sh
 check_PROGRAMS += $(UNIT_TESTS)
 

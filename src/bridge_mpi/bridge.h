@@ -27,7 +27,7 @@ int mpool_bridge_start(void);
 /* Whether the program has a session open, so that MPI runs even without MPI_Init. */
 bool mpool_bridge_has_sessions(void);
 
-/* For each start of MPI, which may have ended since the codes were made. */
+/* For a start of MPI when it may have ended since the codes were made. */
 void mpool_bridge_forget_error_codes(void);
 
 /* What a call asks for. */

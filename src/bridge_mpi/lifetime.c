@@ -18,6 +18,9 @@ static atomic_bool has_world;
 /* One thread may start a session while another ends the last. It waits here until that is over. */
 static pthread_mutex_t ending_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* Under that lock: the world and the sessions that have not begun to end, and so keep MPI going. */
+static int users;
+
 bool mpool_bridge_has_sessions(void)
 {
     return sessions > 0;
@@ -48,13 +51,29 @@ int mpool_bridge_start(void)
                               : mpool_bridge_raise(MPI_COMM_NULL, MPI_ERR_OTHER, "start-up");
 }
 
+/* MPI can run out of error codes, so they are made anew only if it may have ended. */
+static void add_user_locked(void)
+{
+    if (users++ == 0)
+        mpool_bridge_forget_error_codes();
+}
+
+/* MPI unmaps the windows that are left when its last user ends. Several may be ending at once. */
+static void drop_user(void)
+{
+    pthread_mutex_lock(&ending_lock);
+    if (--users == 0)
+        mpool_served_unplace_all();
+    pthread_mutex_unlock(&ending_lock);
+}
+
 static int start_world(int result)
 {
     if (result != MPI_SUCCESS)
         return result;
-    mpool_bridge_forget_error_codes();
     pthread_mutex_lock(&ending_lock);
-    has_world = true;
+    if (!atomic_exchange(&has_world, true))
+        add_user_locked();
     pthread_mutex_unlock(&ending_lock);
     return mpool_bridge_start();
 }
@@ -87,15 +106,6 @@ static void leave_if_unused(void)
         mpool_finalize();
 }
 
-/* MPI unmaps the windows that are left when its last user, the world or a session, ends. */
-static void unplace_if_last(bool world_ends)
-{
-    pthread_mutex_lock(&ending_lock);
-    if (world_ends ? sessions == 0 : sessions == 1 && !has_world)
-        mpool_served_unplace_all();
-    pthread_mutex_unlock(&ending_lock);
-}
-
 static mpool_status_t sum_over_world(void *unused, uint64_t *values, size_t count)
 {
     (void)unused;
@@ -112,7 +122,8 @@ MPOOL_API int MPI_Finalize(void)
     if (has_world && PMPI_Comm_rank(MPI_COMM_WORLD, &rank) == MPI_SUCCESS &&
         PMPI_Comm_size(MPI_COMM_WORLD, &ranks) == MPI_SUCCESS)
         mpool_summarize(rank, ranks, sum_over_world, NULL);
-    unplace_if_last(true);
+    if (has_world)
+        drop_user();
     int result = MPIS_OWN(MPI_Finalize)();
     has_world = false;
     leave_if_unused();
@@ -129,9 +140,9 @@ MPOOL_API int MPI_Session_init(MPI_Info info, MPI_Errhandler errhandler, MPI_Ses
                      : MPI_ERR_OTHER;
     if (result != MPI_SUCCESS)
         return result;
-    mpool_bridge_forget_error_codes();
     pthread_mutex_lock(&ending_lock);
     sessions++;
+    add_user_locked();
     pthread_mutex_unlock(&ending_lock);
     if (mpool_bridge_default_pool || join_mpool() == MPOOL_OK)
         return MPI_SUCCESS;
@@ -144,9 +155,14 @@ BOTH_NAMES(MPI_Session_init);
 
 MPOOL_API int MPI_Session_finalize(MPI_Session *session)
 {
-    unplace_if_last(false);
+    drop_user();
     int result = MPIS_OWN(MPI_Session_finalize)(session);
-    sessions -= result == MPI_SUCCESS;
+    pthread_mutex_lock(&ending_lock);
+    if (result == MPI_SUCCESS)
+        sessions--;
+    else
+        add_user_locked();
+    pthread_mutex_unlock(&ending_lock);
     leave_if_unused();
     return result;
 }

@@ -84,12 +84,15 @@ static void unplace_node(const void *node, VISIT visit, int depth)
     mpool_served_unplace(*(mpool_served_t *const *)node);
 }
 
-/* These two run while no other thread can have a window, so they take no lock. */
+/* Attribute callbacks may be freeing windows in another thread's MPI_Finalize. */
 void mpool_served_unplace_all(void)
 {
+    pthread_mutex_lock(&lock);
     twalk(windows, unplace_node);
+    pthread_mutex_unlock(&lock);
 }
 
+/* No other thread can have a window by now, so this takes no lock. */
 void mpool_served_forget_all(void)
 {
     tdestroy(windows, free);

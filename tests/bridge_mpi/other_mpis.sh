@@ -51,6 +51,9 @@ from_c() {
     OMPI_MCA_pml=ob1 OMPI_MCA_osc=^ucx \
         exits 0 "${launch[@]}" -n 1 mpool_run --hints page_size=4K ./session_race
     says 'all as expected|has no sessions'
+    "$bin/mpicc" "$tests/session_ends.c" "${with_mpool[@]}" "${link[@]}" -o session_ends
+    exits 0 "${launch[@]}" -n 1 mpool_run --hints page_size=4K ./session_ends
+    says 'all as expected|has no sessions'
 }
 
 # from_fortran MPI [COMPILER_OPTION]
