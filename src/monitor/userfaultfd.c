@@ -92,12 +92,27 @@ static bool is_closed(const void *unused)
     return has_closed;
 }
 
+static bool is_quiet(const void *unused)
+{
+    (void)unused;
+    return !mpool_userfaultfd_is_in_flight(events);
+}
+
+/* Closing ends no watch while a child has the file, and _Fork() runs no handler to close it there.
+ */
+static void end_watches(void)
+{
+    mpool_userfaultfd_unregister_all(events);
+    mpool_wait(is_quiet, NULL, LONGEST_TELLING);
+}
+
 /*
  * The lock keeps forks out: a child that got the file without its number would keep it open, and
  * unmaps here would hang. The reader can't take the lock, since a fork may be waiting for it.
  */
 static void stop(void)
 {
+    end_watches();
     mpool_lock(MPOOL_LOCK_MONITORS);
     eventfd_write(stop_signal, 1);
     mpool_wait(is_closed, NULL, MPOOL_FOREVER);

@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -44,6 +46,31 @@ bool mpool_userfaultfd_register(int file, uintptr_t start, uintptr_t end)
     struct uffdio_register request = {.range = {start, end - start},
                                       .mode = UFFDIO_REGISTER_MODE_WP};
     return ioctl(file, UFFDIO_REGISTER, &request) == 0;
+}
+
+typedef struct {
+    int file;
+    uintptr_t start, end; /* of the mapping that the lines are about */
+} sweep_t;
+
+/* Registering fails for a mapping of another userfaultfd, which old kernels would unregister. */
+static bool unregister_if_ours(const char *line, void *arg)
+{
+    sweep_t *sweep = arg;
+    char *rest = NULL;
+    uintptr_t start = strtoul(line, &rest, 16);
+    if (*rest == '-')
+        *sweep = (sweep_t){sweep->file, start, strtoul(rest + 1, NULL, 16)};
+    else if (strncmp(line, "VmFlags:", strlen("VmFlags:")) == 0 && strstr(line, " uw") &&
+             mpool_userfaultfd_register(sweep->file, sweep->start, sweep->end))
+        ioctl(sweep->file, UFFDIO_UNREGISTER,
+              &(struct uffdio_range){sweep->start, sweep->end - sweep->start});
+    return true;
+}
+
+void mpool_userfaultfd_unregister_all(int file)
+{
+    mpool_os_each_line("/proc/self/smaps", '\n', unregister_if_ours, &(sweep_t){.file = file});
 }
 
 bool mpool_userfaultfd_is_in_flight(int file)

@@ -4,8 +4,10 @@
 #include "../support/sealed.h"
 
 #include <sched.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define PAGE ((size_t)4096)
@@ -558,4 +560,22 @@ TEST(what_the_parents_threads_held_does_not_keep_a_childs_cache_busy)
     start("monitor=manual", 1);
     run_threads(1, hold_first_page);
     require_in_child(is_busy_only_for_its_own, NULL);
+}
+
+/* As after _Fork(), no handler runs in this child, so it keeps the monitor's descriptors. */
+TEST(a_bare_child_holds_up_no_unmap_after_the_cache_has_ended)
+{
+    start("monitor=userfaultfd", 1);
+    key_of_page(0);
+    pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+    if (child == 0) {
+        syscall(SYS_ppoll, NULL, 0, &(struct timespec){.tv_sec = 5}, NULL, 0);
+        syscall(SYS_exit_group, 0);
+    }
+    REQUIRE(child > 0);
+    finish();
+    REQUIRE(munmap(memory, PAGE) == 0);
+    int status = 0;
+    REQUIRE(kill(child, SIGKILL) == 0 && waitpid(child, &status, 0) == child);
+    REQUIRE_THAT(WIFSIGNALED(status), "munmap waited for child %d to end", (int)child);
 }
