@@ -9,6 +9,7 @@
 #include "pages/shared.h"
 #include "util/error.h"
 #include "util/launcher.h"
+#include "util/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -76,7 +77,7 @@ static int allocate_file(int file, size_t size)
 /* Leaves the file open only on success. */
 static mpool_status_t map_file(const char *directory, mpool_segment_t *segment, int *file)
 {
-    *file = open_nameless(directory);
+    *file = mpool_os_above_streams(open_nameless(directory));
     if (*file < 0)
         return fail_file(directory, segment->size, errno);
     int error = allocate_file(*file, segment->size);

@@ -98,8 +98,8 @@ static int size_file(int file, size_t size)
 mpool_status_t mpool_shared_replace(mpool_segment_t *segment, mpool_pages_t pages)
 {
     unsigned huge = MFD_HUGETLB | mpool_lowest_bit(mpool_pages_size(pages)) << MAP_HUGE_SHIFT;
-    int file = memfd_create("mpool", MFD_CLOEXEC | MFD_ALLOW_SEALING |
-                                         (mpool_pages_are_reserved(pages) ? huge : 0));
+    int file = mpool_os_above_streams(memfd_create(
+        "mpool", MFD_CLOEXEC | MFD_ALLOW_SEALING | (mpool_pages_are_reserved(pages) ? huge : 0)));
     int error = file < 0 ? errno : size_file(file, segment->size);
     if (!error && mmap(segment->base, segment->size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED,
                        file, 0) != MAP_FAILED)

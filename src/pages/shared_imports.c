@@ -108,7 +108,8 @@ static int map_file(import_t *import)
     int error = check_path(contents);
     if (error)
         return error;
-    import->file = open(path_of(contents).text, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    import->file = mpool_os_above_streams(
+        open(path_of(contents).text, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOCTTY));
     if (import->file < 0)
         return errno;
     if (!is_exported(import->file, contents))

@@ -109,6 +109,17 @@ bool mpool_os_hold_addresses(void *base, size_t size)
     return held == base;
 }
 
+int mpool_os_above_streams(int descriptor)
+{
+    if (descriptor < 0 || descriptor > STDERR_FILENO)
+        return descriptor;
+    int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    int error = errno;
+    close(descriptor);
+    errno = error;
+    return moved;
+}
+
 bool mpool_os_is_same_file(int descriptor, uint64_t device, uint64_t inode)
 {
     struct stat facts;

@@ -32,6 +32,12 @@ void *mpool_os_align_mapping(void *mapping, size_t size, size_t align);
 /* Maps a vacant range inaccessible, so that no later mapping gets it; false if it is not vacant. */
 bool mpool_os_hold_addresses(void *base, size_t size);
 
+/*
+ * Moves a new descriptor off the number of a closed standard stream, whose output would otherwise
+ * land in the file. Returns the one to use, or -1 with errno; -1 passes through.
+ */
+int mpool_os_above_streams(int descriptor);
+
 /* A program may close a descriptor of ours, as shells and daemons do, and reuse its number. */
 bool mpool_os_is_same_file(int descriptor, uint64_t device, uint64_t inode);
 

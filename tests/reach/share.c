@@ -145,6 +145,27 @@ TEST(freed_shared_pages_go_back_and_read_as_zeros)
     REQUIRE(is_all(mpool_alloc(pool, 512 * KIB, 0, MPOOL_ALLOC_ZERO), 0, 512 * KIB));
 }
 
+TEST_EACH(output_to_a_closed_stream_stays_out_of_blocks, 5, shareable)
+{
+    mpool_t *pool = NULL;
+    set_env_param("mpool_base_verbose", "-1");
+    set_env_param("mpool_base_trace", scratch_path("trace"));
+    OK(mpool_init());
+    int saved = dup(STDERR_FILENO);
+    close(STDERR_FILENO);
+    char *block = NULL;
+    void *opened = NULL;
+    mpool_status_t status = mpool_create(shareable(_i), NULL, &pool);
+    bool is_open = status == MPOOL_OK && (block = mpool_alloc(pool, MIB, 0, MPOOL_ALLOC_ZERO)) &&
+                   mpool_export(block, &handle) == MPOOL_OK &&
+                   mpool_open(&handle, 0, &opened, NULL) == MPOOL_OK;
+    ssize_t written = write(STDERR_FILENO, "warning", strlen("warning"));
+    dup2(saved, STDERR_FILENO);
+    if (status != MPOOL_OK)
+        SKIP("%s", mpool_last_error());
+    REQUIRE(is_open && written < 0 && is_all(block, 0, MIB));
+}
+
 TEST(descriptors_that_the_program_has_reused_stay_open)
 {
     int own = open(write_file("own", "kept"), O_RDWR);

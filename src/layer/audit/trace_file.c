@@ -116,7 +116,8 @@ static mpool_status_t fail_file(const char *path, const char *cause)
 /* MPOOL_ERR_BUSY, not worded, if another process is writing it. */
 static mpool_status_t take(const char *path, mpool_trace_file_t *file, uint64_t *length)
 {
-    file->descriptor = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+    file->descriptor = mpool_os_above_streams(
+        open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666));
     if (file->descriptor < 0)
         return fail_file(path, mpool_errno_text(errno));
     mpool_status_t status = MPOOL_OK;
