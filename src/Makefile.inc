@@ -19,7 +19,8 @@ EXTRA_DIST += src/libmpool.map
 nodist_libmpool_la_SOURCES = src/init/builtin.c
 libmpool_la_SOURCES = src/bridge_mpi/params.h src/bridge_malloc/params.h
 libmpool_la_SOURCES += src/util/assert.h src/util/block_errors.h src/util/compiler.h \
-    src/util/error.c src/util/error.h src/util/hash.c src/util/hash.h src/util/library.c \
+    src/util/error.c src/util/error.h src/util/fork_gate.c src/util/fork_gate.h \
+    src/util/hash.c src/util/hash.h src/util/library.c \
     src/util/library.h src/util/list.h src/util/lock.c src/util/lock.h src/util/log.c \
     src/util/log.h src/util/metadata.h src/util/number.c src/util/number.h src/util/os.c \
     src/util/os.h src/util/param.h src/util/patches.c src/util/patches.h src/util/radix.c \

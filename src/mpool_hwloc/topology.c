@@ -2,10 +2,9 @@
 
 #include "pages/machine.h"
 #include "util/error.h"
+#include "util/fork_gate.h"
 #include "util/text.h"
-#include "util/wait.h"
 
-#include <dlfcn.h>
 #include <errno.h>
 #include <hwloc.h>
 #include <mpool/placement.h>
@@ -14,55 +13,6 @@
 #define HWLOC_HAS(major, minor) (HWLOC_API_VERSION >= ((major) << 16 | (minor) << 8))
 
 static _Atomic(hwloc_topology_t) machine;
-
-/* hwloc makes and ends topologies under locks of its own, which a child must not find held. */
-static atomic_uint threads_inside, forks;
-
-static bool is_zero(const void *counter)
-{
-    return *(const atomic_uint *)counter == 0;
-}
-
-static void before_fork(void)
-{
-    forks++;
-    mpool_wait(is_zero, &threads_inside, MPOOL_PATIENCE);
-}
-
-static void resume_parent(void)
-{
-    mpool_count_down(&forks);
-}
-
-static atomic_bool may_be_locked; /* in a child whose parent gave up waiting */
-
-static void resume_child(void)
-{
-    forks = 0;
-    if (atomic_exchange(&threads_inside, 0))
-        may_be_locked = true;
-}
-
-/* After mpool's own handlers, so that the wait is outside its locks. */
-__attribute__((constructor)) static void guard_forks(void)
-{
-    mpool_locks_install();
-    pthread_atfork(before_fork, resume_parent, resume_child);
-}
-
-/* Either this sees the fork, or the fork sees this thread. Count `threads_inside` down after. */
-static void enter_hwloc(void)
-{
-    /* hwloc loads its plugins under a lock of its own, so first let a running constructor end. */
-    void *program = dlopen(NULL, RTLD_LAZY);
-    if (program)
-        dlclose(program);
-    threads_inside++;
-    for (bool is_patient = true; is_patient && forks; threads_inside++) {
-        mpool_count_down(&threads_inside);
-        is_patient = mpool_wait(is_zero, &forks, MPOOL_PATIENCE);
-    }
-}
 
 static void skip_backend(hwloc_topology_t topology, const char *name)
 {
@@ -100,10 +50,6 @@ static void skip_backends(hwloc_topology_t topology, const char *device)
 /* With every node, because the job's cpuset can change and is read for each request. */
 static mpool_status_t load(const char *device, hwloc_topology_t *topology)
 {
-    if (may_be_locked)
-        return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
-                          "this process was forked while another thread was inside hwloc; make "
-                          "the pool before the fork");
     hwloc_topology_t made = NULL;
     if (hwloc_topology_init(&made) != 0)
         return MPOOL_FAIL_METADATA();
@@ -132,9 +78,11 @@ mpool_status_t mpool_topology_load(void)
 {
     if (machine)
         return MPOOL_OK;
-    enter_hwloc();
+    mpool_status_t status = mpool_fork_gate_enter();
+    if (status != MPOOL_OK)
+        return status;
     hwloc_topology_t made = NULL;
-    mpool_status_t status = load(NULL, &made);
+    status = load(NULL, &made);
     if (made) {
 #if HWLOC_HAS(2, 3)
         hwloc_topology_refresh(made); /* or its first reader would write to it */
@@ -142,7 +90,7 @@ mpool_status_t mpool_topology_load(void)
         if (!atomic_compare_exchange_strong(&machine, &(hwloc_topology_t){NULL}, made))
             hwloc_topology_destroy(made);
     }
-    mpool_count_down(&threads_inside);
+    mpool_fork_gate_leave();
     return status;
 }
 
@@ -267,8 +215,10 @@ static mpool_status_t find_device_nodes(const char *name, mpool_set_t *nodes)
 
 mpool_status_t mpool_topology_device_nodes(const char *name, mpool_set_t *nodes)
 {
-    enter_hwloc();
-    mpool_status_t status = find_device_nodes(name, nodes);
-    mpool_count_down(&threads_inside);
+    mpool_status_t status = mpool_fork_gate_enter();
+    if (status != MPOOL_OK)
+        return status;
+    status = find_device_nodes(name, nodes);
+    mpool_fork_gate_leave();
     return status;
 }

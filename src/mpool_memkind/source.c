@@ -9,6 +9,7 @@
 #include "pages/machine.h"
 #include "pages/place.h"
 #include "util/error.h"
+#include "util/fork_gate.h"
 #include "util/library.h"
 #include "util/os.h"
 
@@ -99,7 +100,7 @@ static mpool_status_t probe(memkind_t kind, bool hugetlb, mpool_policy_t *policy
     return MPOOL_OK;
 }
 
-mpool_status_t mpool_memkind_check(const mpool_kind_t *kind, mpool_pages_t pages)
+static mpool_status_t check_kind(const mpool_kind_t *kind, mpool_pages_t pages)
 {
     memkind_t handle = NULL;
     mpool_status_t status = mpool_pages_check(pages, NULL);
@@ -127,6 +128,17 @@ mpool_status_t mpool_memkind_check(const mpool_kind_t *kind, mpool_pages_t pages
                           why_unavailable(kind));
     mpool_policy_t policy;
     return kind->hugetlb ? MPOOL_OK : probe(handle, false, &policy);
+}
+
+/* The first check loads libmemkind, and each kind's first has that read the machine. */
+mpool_status_t mpool_memkind_check(const mpool_kind_t *kind, mpool_pages_t pages)
+{
+    mpool_status_t status = mpool_fork_gate_enter();
+    if (status != MPOOL_OK)
+        return status;
+    status = check_kind(kind, pages);
+    mpool_fork_gate_leave();
+    return status;
 }
 
 static unsigned current_domain(const kind_source_t *source)

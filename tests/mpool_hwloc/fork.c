@@ -19,11 +19,10 @@ __attribute__((visibility("default"))) char *getenv(const char *name)
     return secure_getenv(name);
 }
 
-static void *make_a_pool(void *unused)
+static void *make_a_pool(void *hints)
 {
-    (void)unused;
     mpool_t *pool = NULL;
-    mpool_create("mpool=hwloc", NULL, &pool);
+    mpool_create(hints, NULL, &pool);
     stalled = true; /* for a build without hwloc */
     return NULL;
 }
@@ -49,11 +48,41 @@ TEST_EACH(a_child_gets_an_answer_while_hwloc, 2, label)
     stall_ms = _i ? 10000 : 100;
     may_stall = true;
     pthread_t thread;
-    EQUAL(pthread_create(&thread, NULL, make_a_pool, NULL), 0);
+    EQUAL(pthread_create(&thread, NULL, make_a_pool, "mpool=hwloc"), 0);
     await(&stalled);
     if (may_stall || syscall(SYS_get_mempolicy, NULL, NULL, 0, NULL, 0) != 0)
         SKIP("this needs hwloc, and a kernel that allows NUMA policies");
     require_in_child(gets_status, &(mpool_status_t){_i ? MPOOL_ERR_UNAVAILABLE : MPOOL_OK});
+    forked = true;
+    pthread_join(thread, NULL);
+}
+
+/* libmemkind asks hwloc for this kind's nodes, which a machine may lack. */
+#define LOCAL_KIND "mpool=memkind,kind=lowest_latency_local"
+
+static bool gets_an_answer(void *is_stuck)
+{
+    signal(SIGALRM, SIG_DFL);
+    alarm(5);
+    mpool_t *pool = NULL;
+    bool is_refused =
+        mpool_create(LOCAL_KIND, NULL, &pool) != MPOOL_OK && strstr(mpool_last_error(), "forked");
+    return is_refused == *(bool *)is_stuck;
+}
+
+TEST_EACH(a_child_gets_an_answer_while_libmemkind, 2, label)
+{
+    if (SANITIZED)
+        SKIP("the sanitizers' own allocators can deadlock in such a child");
+    OK(mpool_init());
+    stall_ms = _i ? 10000 : 100;
+    may_stall = true;
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, make_a_pool, LOCAL_KIND), 0);
+    await(&stalled);
+    if (may_stall)
+        SKIP("this needs a libmemkind that uses hwloc");
+    require_in_child(gets_an_answer, &(bool){_i});
     forked = true;
     pthread_join(thread, NULL);
 }

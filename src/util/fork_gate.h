@@ -1,0 +1,14 @@
+/*
+ * Keeps a fork apart from calls that would leave a child with a library half loaded, or with its
+ * locks held: hwloc's, and libmemkind's, which call hwloc too. Both sides' waits are bounded.
+ */
+#ifndef MPOOL_UTIL_FORK_GATE_H
+#define MPOOL_UTIL_FORK_GATE_H
+
+#include <mpool/status.h>
+
+/* Fails in a child that was forked while a thread was inside. Leave only after a success. */
+mpool_status_t mpool_fork_gate_enter(void);
+void mpool_fork_gate_leave(void);
+
+#endif
