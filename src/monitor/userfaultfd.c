@@ -127,7 +127,7 @@ static mpool_status_t start(void)
     if (status != MPOOL_OK)
         return status;
     has_closed = false;
-    stop_signal = eventfd(0, EFD_CLOEXEC);
+    stop_signal = mpool_os_above_streams(eventfd(0, EFD_CLOEXEC));
     int error = stop_signal < 0 ? errno : mpool_start_thread(&reader, read_events, NULL);
     if (error) {
         forget();

@@ -23,6 +23,7 @@ mpool_status_t mpool_userfaultfd_open(atomic_int *file)
     int opened = (int)syscall(SYS_userfaultfd, flags | USER_MODE_ONLY);
     if (opened < 0 && errno == EINVAL)
         opened = (int)syscall(SYS_userfaultfd, flags);
+    opened = mpool_os_above_streams(opened);
     struct uffdio_api api = {.api = UFFD_API,
                              .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
                                          UFFD_FEATURE_EVENT_REMAP};

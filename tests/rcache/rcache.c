@@ -3,6 +3,7 @@
 #include "../support/releases.h"
 #include "../support/sealed.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -563,6 +564,16 @@ TEST(what_the_parents_threads_held_does_not_keep_a_childs_cache_busy)
 }
 
 /* As after _Fork(), no handler runs in this child, so it keeps the monitor's descriptors. */
+TEST(the_monitor_keeps_off_the_numbers_of_closed_streams)
+{
+    int input = dup(STDIN_FILENO);
+    close(STDIN_FILENO);
+    start("monitor=userfaultfd", 1);
+    REQUIRE(fcntl(STDIN_FILENO, F_GETFD) == -1);
+    dup2(input, STDIN_FILENO);
+    finish();
+}
+
 TEST(a_bare_child_holds_up_no_unmap_after_the_cache_has_ended)
 {
     start("monitor=userfaultfd", 1);
