@@ -1,6 +1,7 @@
 /* Loads components from `mpool_base_component_path`. */
 #include "base/registry.h"
 #include "util/error.h"
+#include "util/fork_gate.h"
 #include "util/log.h"
 #include "util/text.h"
 
@@ -15,13 +16,17 @@
 /* It stays loaded: its blocks may outlive mpool_finalize(), and its constructor may call mpool. */
 static mpool_status_t load_file(mpool_registry_t *registry, const char *path)
 {
+    mpool_status_t status = mpool_fork_gate_enter();
+    if (status != MPOOL_OK)
+        return status;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    mpool_fork_gate_leave();
     if (!library)
         return MPOOL_FAIL(MPOOL_ERR_INVALID, "it can't be loaded (%s)", dlerror());
     const mpool_component_t *component = dlsym(library, "mpool_plugin");
-    mpool_status_t status =
-        component ? mpool_registry_add(registry, component)
-                  : MPOOL_FAIL(MPOOL_ERR_INVALID, "it is no plugin, since it lacks `mpool_plugin`");
+    status = component
+                 ? mpool_registry_add(registry, component)
+                 : MPOOL_FAIL(MPOOL_ERR_INVALID, "it is no plugin, since it lacks `mpool_plugin`");
     dlclose(library);
     return status;
 }

@@ -6,16 +6,23 @@
 #include <dlfcn.h>
 
 static atomic_uint threads_inside, forks;
+static MPOOL_THREAD_LOCAL unsigned depth; /* a library's constructor may enter again, or fork */
 
 static bool is_zero(const void *counter)
 {
     return *(const atomic_uint *)counter == 0;
 }
 
+static bool no_other_is_inside(const void *unused)
+{
+    (void)unused;
+    return threads_inside == (depth > 0);
+}
+
 static void before_fork(void)
 {
     forks++;
-    mpool_wait(is_zero, &threads_inside, MPOOL_PATIENCE);
+    mpool_wait(no_other_is_inside, NULL, MPOOL_PATIENCE);
 }
 
 static void resume_parent(void)
@@ -28,8 +35,9 @@ static atomic_bool may_be_locked; /* in a child whose parent gave up waiting */
 static void resume_child(void)
 {
     forks = 0;
-    if (atomic_exchange(&threads_inside, 0))
+    if (!no_other_is_inside(NULL))
         may_be_locked = true;
+    threads_inside = depth > 0;
 }
 
 /* After mpool's own handlers, so that the wait is outside its locks. */
@@ -44,8 +52,10 @@ mpool_status_t mpool_fork_gate_enter(void)
 {
     if (may_be_locked)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
-                          "this process was forked while another thread was inside hwloc or "
-                          "libmemkind; make the pool before the fork");
+                          "this process was forked while another thread was loading a library, or "
+                          "was inside hwloc or libmemkind; make the pool before the fork");
+    if (depth++ > 0)
+        return MPOOL_OK;
     /* hwloc loads its plugins under a lock of its own, so first let a running constructor end. */
     void *program = dlopen(NULL, RTLD_LAZY);
     if (program)
@@ -60,5 +70,6 @@ mpool_status_t mpool_fork_gate_enter(void)
 
 void mpool_fork_gate_leave(void)
 {
-    mpool_count_down(&threads_inside);
+    if (--depth == 0)
+        mpool_count_down(&threads_inside);
 }

@@ -1,6 +1,6 @@
 /*
  * Keeps a fork apart from calls that would leave a child with a library half loaded, or with its
- * locks held: hwloc's, and libmemkind's, which call hwloc too. Both sides' waits are bounded.
+ * locks held: dlopen, hwloc's calls, and libmemkind's. Both sides' waits are bounded.
  */
 #ifndef MPOOL_UTIL_FORK_GATE_H
 #define MPOOL_UTIL_FORK_GATE_H

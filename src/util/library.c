@@ -1,5 +1,6 @@
 #include "util/library.h"
 
+#include "util/fork_gate.h"
 #include "util/wait.h"
 
 #include <dlfcn.h>
@@ -15,7 +16,11 @@ mpool_status_t mpool_library_open(mpool_library_t *library)
     MPOOL_ASSERT_UNLOCKED();
     MPOOL_ASSERT(library->count <= MOST_SYMBOLS);
     MPOOL_DEFER_CANCELLATION;
+    mpool_status_t status = mpool_fork_gate_enter();
+    if (status != MPOOL_OK)
+        return status;
     void *handle = dlopen(library->file, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    mpool_fork_gate_leave();
     if (!handle)
         return MPOOL_FAIL(MPOOL_ERR_UNAVAILABLE,
                           "can't load %s (%s); install it, or add its folder to LD_LIBRARY_PATH",

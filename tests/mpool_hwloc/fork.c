@@ -1,6 +1,7 @@
-/* A fork while another thread is inside hwloc, which has locks of its own. */
+/* A fork while another thread is inside hwloc or the loader, which have locks of their own. */
 #include "../support/harness.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/syscall.h>
@@ -8,15 +9,30 @@
 static atomic_bool may_stall, stalled, forked;
 static int stall_ms;
 
-/* hwloc reads this variable under the lock of its components. */
-__attribute__((visibility("default"))) char *getenv(const char *name)
+static void stall_once(void)
 {
-    if (strcmp(name, "HWLOC_COMPONENTS_VERBOSE") == 0 && atomic_exchange(&may_stall, false)) {
+    if (atomic_exchange(&may_stall, false)) {
         stalled = true;
         for (int i = 0; i < stall_ms && !forked; i++)
             usleep(1000);
     }
+}
+
+/* hwloc reads this variable under the lock of its components. */
+__attribute__((visibility("default"))) char *getenv(const char *name)
+{
+    if (strcmp(name, "HWLOC_COMPONENTS_VERBOSE") == 0)
+        stall_once();
     return secure_getenv(name);
+}
+
+__attribute__((visibility("default"))) void *dlopen(const char *file, int mode)
+{
+    void *(*next)(const char *, int) = NULL;
+    *(void **)&next = dlsym(RTLD_NEXT, "dlopen");
+    if (file && strstr(file, "libuc") && !(mode & RTLD_NOLOAD))
+        stall_once();
+    return next(file, mode);
 }
 
 static void *make_a_pool(void *hints)
@@ -57,8 +73,7 @@ TEST_EACH(a_child_gets_an_answer_while_hwloc, 2, label)
     pthread_join(thread, NULL);
 }
 
-/* libmemkind asks hwloc for this kind's nodes, which a machine may lack. */
-#define LOCAL_KIND "mpool=memkind,kind=lowest_latency_local"
+static const char *asked;
 
 static bool gets_an_answer(void *is_stuck)
 {
@@ -66,23 +81,35 @@ static bool gets_an_answer(void *is_stuck)
     alarm(5);
     mpool_t *pool = NULL;
     bool is_refused =
-        mpool_create(LOCAL_KIND, NULL, &pool) != MPOOL_OK && strstr(mpool_last_error(), "forked");
+        mpool_create(asked, NULL, &pool) != MPOOL_OK && strstr(mpool_last_error(), "forked");
     return is_refused == *(bool *)is_stuck;
 }
 
-TEST_EACH(a_child_gets_an_answer_while_libmemkind, 2, label)
+static void fork_while_making(const char *hints, bool is_stuck)
 {
     if (SANITIZED)
         SKIP("the sanitizers' own allocators can deadlock in such a child");
     OK(mpool_init());
-    stall_ms = _i ? 10000 : 100;
+    asked = hints;
+    stall_ms = is_stuck ? 10000 : 100;
     may_stall = true;
     pthread_t thread;
-    EQUAL(pthread_create(&thread, NULL, make_a_pool, LOCAL_KIND), 0);
+    EQUAL(pthread_create(&thread, NULL, make_a_pool, (void *)hints), 0);
     await(&stalled);
     if (may_stall)
-        SKIP("this needs a libmemkind that uses hwloc");
-    require_in_child(gets_an_answer, &(bool){_i});
+        SKIP("this needs UCX, and a libmemkind that uses hwloc");
+    require_in_child(gets_an_answer, &is_stuck);
     forked = true;
     pthread_join(thread, NULL);
+}
+
+/* libmemkind asks hwloc for this kind's nodes, which a machine may lack. */
+TEST_EACH(a_child_gets_an_answer_while_libmemkind, 2, label)
+{
+    fork_while_making("mpool=memkind,kind=lowest_latency_local", _i);
+}
+
+TEST_EACH(a_child_gets_an_answer_while_the_loader, 2, label)
+{
+    fork_while_making("mpool=fake,monitor=ucm", _i);
 }
