@@ -9,11 +9,6 @@
 
 #define COMPARED_BYTES 32
 
-typedef struct {
-    const void *code;
-    bool patched;
-} search_t;
-
 const void *mpool_libc_function(const char *name)
 {
     void *libc = dlopen(LIBC_SO, RTLD_NOW | RTLD_NOLOAD);
@@ -23,34 +18,34 @@ const void *mpool_libc_function(const char *name)
     return function;
 }
 
-static int compare_with_file(struct dl_phdr_info *object, size_t size, void *arg)
+static bool differs_from_file(const void *code, const char *path, uint64_t offset)
 {
-    (void)size;
-    search_t *search = arg;
-    for (const ElfW(Phdr) *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
-         part++) {
-        uintptr_t offset = (uintptr_t)search->code - object->dlpi_addr - part->p_vaddr;
-        if (part->p_type != PT_LOAD || offset >= part->p_filesz)
-            continue;
-        char original[COMPARED_BYTES];
-        int file = open(object->dlpi_name, O_RDONLY | O_CLOEXEC);
-        if (file < 0)
-            return 1;
-        if (pread(file, original, sizeof original, (off_t)(part->p_offset + offset)) ==
-            sizeof original)
-            search->patched = memcmp(original, search->code, sizeof original) != 0;
-        close(file);
-        return 1;
-    }
-    return 0;
+    char original[COMPARED_BYTES];
+    int file = open(path, O_RDONLY | O_CLOEXEC);
+    if (file < 0)
+        return true;
+    bool differs = pread(file, original, sizeof original, (off_t)offset) != sizeof original ||
+                   memcmp(original, code, sizeof original) != 0;
+    close(file);
+    return differs;
 }
 
+/* Not through dl_iterate_phdr, whose lock a child that is forked meanwhile would find held. */
 bool mpool_libc_is_patched(const char *name)
 {
-    search_t search = {mpool_libc_function(name), true};
-    if (search.code)
-        dl_iterate_phdr(compare_with_file, &search);
-    return search.patched;
+    const void *code = mpool_libc_function(name);
+    Dl_info info;
+    struct link_map *object = NULL;
+    if (!code || !dladdr1(code, &info, (void **)&object, RTLD_DL_LINKMAP))
+        return true;
+    const ElfW(Ehdr) *header = info.dli_fbase;
+    const ElfW(Phdr) *parts = (const void *)((const char *)header + header->e_phoff);
+    for (const ElfW(Phdr) *part = parts; part < parts + header->e_phnum; part++) {
+        uintptr_t offset = (uintptr_t)code - object->l_addr - part->p_vaddr;
+        if (part->p_type == PT_LOAD && offset < part->p_filesz)
+            return differs_from_file(code, object->l_name, part->p_offset + offset);
+    }
+    return true;
 }
 
 bool mpool_libc_has_memory_hooks(void)

@@ -2,6 +2,7 @@
 #include "../support/harness.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/syscall.h>
@@ -112,4 +113,51 @@ TEST_EACH(a_child_gets_an_answer_while_libmemkind, 2, label)
 TEST_EACH(a_child_gets_an_answer_while_the_loader, 2, label)
 {
     fork_while_making("mpool=fake,monitor=ucm", _i);
+}
+
+static atomic_bool stalls_in_pread;
+
+/* mpool compares the C library's code with its file. */
+__attribute__((visibility("default"))) ssize_t pread(int fd, void *buf, size_t nbytes, off_t offset)
+{
+    if (stalls_in_pread)
+        stall_once();
+    return syscall(SYS_pread64, fd, buf, nbytes, offset);
+}
+
+static int end_walk(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)object, (void)size, (void)unused;
+    return 1;
+}
+
+static bool walks_the_libraries(void *unused)
+{
+    (void)unused;
+    signal(SIGALRM, SIG_DFL);
+    alarm(2);
+    return dl_iterate_phdr(end_walk, NULL) == 1;
+}
+
+static void fork_at_stall(const char *hints, bool (*in_child)(void *), const char *need)
+{
+    if (SANITIZED)
+        SKIP("the sanitizers' own allocators can deadlock in such a child");
+    OK(mpool_init());
+    stall_ms = 300;
+    may_stall = true;
+    pthread_t thread;
+    EQUAL(pthread_create(&thread, NULL, make_a_pool, (void *)hints), 0);
+    await(&stalled);
+    if (may_stall)
+        SKIP("this needs %s", need);
+    require_in_child(in_child, NULL);
+    forked = true;
+    pthread_join(thread, NULL);
+}
+
+TEST(a_child_can_use_the_loader_while_mpool_looks_for_hooks)
+{
+    stalls_in_pread = true;
+    fork_at_stall("mpool=fake,monitor=ucm", walks_the_libraries, "UCX");
 }
