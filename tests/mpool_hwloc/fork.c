@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <mpool/param.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/syscall.h>
@@ -160,4 +161,38 @@ TEST(a_child_can_use_the_loader_while_mpool_looks_for_hooks)
 {
     stalls_in_pread = true;
     fork_at_stall("mpool=fake,monitor=ucm", walks_the_libraries, "UCX");
+}
+
+static atomic_bool stalls_in_loader;
+
+#if !SANITIZED
+void *__libc_calloc(size_t nmemb, size_t size); // NOLINT(bugprone-reserved-identifier)
+
+/* The loader calls this after it has listed a library, and before it relocates that. */
+__attribute__((visibility("default"))) void *calloc(size_t nmemb, size_t size)
+{
+    for (struct link_map *at = stalls_in_loader ? _r_debug.r_map : NULL; at; at = at->l_next) {
+        if (strstr(at->l_name, "libgcc_s"))
+            stall_once();
+    }
+    return __libc_calloc(nmemb, size);
+}
+#endif
+
+static bool allocates(void *unused)
+{
+    (void)unused;
+    signal(SIGALRM, SIG_DFL);
+    alarm(2);
+    mpool_t *pool = NULL;
+    return mpool_create("mpool=system", NULL, &pool) == MPOOL_OK && mpool_alloc(pool, 64, 0, 0);
+}
+
+TEST(a_child_allocates_while_the_unwinder_loads)
+{
+    if (dlopen("libgcc_s.so.1", RTLD_LAZY | RTLD_NOLOAD))
+        SKIP("the unwinder is loaded already");
+    OK(mpool_param_set("mpool_base_leak_frames", "4"));
+    stalls_in_loader = true;
+    fork_at_stall("mpool=system", allocates, "a loader that calls calloc");
 }

@@ -174,10 +174,10 @@ mpool_status_t mpool_audit_wrap(mpool_t *pool, const mpool_shape_t *shape)
     const char *path = mpool_param("mpool_base_trace").value;
     if (!pool->module->alloc || (!plan.lists && !*path))
         return MPOOL_OK;
-    if (plan.frames)
-        mpool_ledger_load_unwinder();
+    mpool_status_t status = plan.frames ? mpool_ledger_load_unwinder() : MPOOL_OK;
     /* Not before, so that mpool_info and other programs without pools leave a trace alone. */
-    mpool_status_t status = *path ? mpool_trace_open(path) : MPOOL_OK;
+    if (status == MPOOL_OK && *path)
+        status = mpool_trace_open(path);
     return status == MPOOL_OK ? install(&plan) : status;
 }
 

@@ -1,6 +1,7 @@
 /* All ledgers share one lock, since they serve debugging and not speed. */
 #include "layer/audit/ledger.h"
 
+#include "util/fork_gate.h"
 #include "util/lock.h"
 #include "util/metadata.h"
 
@@ -9,10 +10,19 @@
 
 typedef mpool_ledger_entry_t entry_t;
 
-void mpool_ledger_load_unwinder(void)
+mpool_status_t mpool_ledger_load_unwinder(void)
 {
+    static atomic_bool is_loaded;
+    if (is_loaded)
+        return MPOOL_OK;
+    mpool_status_t status = mpool_fork_gate_enter();
+    if (status != MPOOL_OK)
+        return status;
     void *frame = NULL;
     backtrace(&frame, 1);
+    is_loaded = true;
+    mpool_fork_gate_leave();
+    return MPOOL_OK;
 }
 
 static entry_t *find(const mpool_ledger_t *ledger, const void *block)

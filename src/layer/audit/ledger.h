@@ -4,6 +4,8 @@
 
 #include "util/hash.h"
 
+#include <mpool/status.h>
+
 /* A walk starts inside mpool, so it takes some more frames than are shown. */
 #define MPOOL_LEDGER_MOST_FRAMES 32
 #define MPOOL_LEDGER_OWN_FRAMES 8
@@ -27,7 +29,7 @@ typedef struct {
 } mpool_ledger_t;
 
 /* The first walk of a stack loads a library and calls malloc, so get that over with. */
-void mpool_ledger_load_unwinder(void);
+mpool_status_t mpool_ledger_load_unwinder(void);
 
 /* Notes the caller's stack too, if `frames` is not 0. False if there is no memory. */
 bool mpool_ledger_add(mpool_ledger_t *ledger, void *block, size_t size, size_t usable, int frames);
