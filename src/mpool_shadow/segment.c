@@ -34,13 +34,11 @@ static mpool_status_t open_context(mpool_ucx_segment_t *segment)
     return status;
 }
 
-/* UCX maps a fixed address over whatever is there, so this looks first. */
-static mpool_status_t check_vacant(void *base, size_t size)
+/* UCX maps a fixed address over whatever is there, so nothing else may get there until it has. */
+static mpool_status_t hold_addresses(void *base, size_t size)
 {
-    if (mpool_os_hold_addresses(base, size)) {
-        munmap(base, size);
+    if (mpool_os_hold_addresses(base, size))
         return MPOOL_OK;
-    }
     return MPOOL_FAIL(
         MPOOL_ERR_UNAVAILABLE,
         "the %s at address=%p are in use, or beyond user addresses; choose another address",
@@ -56,11 +54,13 @@ static mpool_status_t map(mpool_ucx_memory_t *memory, bool allocate)
         .address = memory->base,
         .length = memory->size + (memory->base ? 0 : MPOOL_SEGMENT_ALIGN),
         .flags = (allocate ? UCP_MEM_MAP_ALLOCATE : 0U) | (fixed ? UCP_MEM_MAP_FIXED : 0U)};
-    mpool_status_t status = fixed ? check_vacant(memory->base, memory->size) : MPOOL_OK;
+    mpool_status_t status = fixed ? hold_addresses(memory->base, memory->size) : MPOOL_OK;
     if (status != MPOOL_OK)
         return status;
     ucp_mem_h handle = NULL;
     status = MPOOL_UCP(ucp_mem_map, memory->context, &params, &handle);
+    if (status != MPOOL_OK && fixed)
+        munmap(memory->base, memory->size);
     if (status != MPOOL_OK)
         return status;
     memory->memory = handle;

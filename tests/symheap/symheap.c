@@ -3,6 +3,7 @@
 #include "../support/harness.h"
 
 #include <mpool/info.h>
+#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -354,4 +355,55 @@ TEST(a_fixed_address_is_honoured_and_never_clobbers)
     REQUIRE(memset(must_alloc(pool, MIB), 1, MIB) == wanted);
     FAILS(mpool_ucx_memory(NULL, &memory), MPOOL_ERR_NOT_SUPPORTED, "use mpool=shadow");
     OK(mpool_destroy(pool, MPOOL_DESTROY_FORCE));
+}
+
+typedef struct {
+    void *wanted;
+    atomic_bool ends;
+    int losses;
+} rival_t;
+
+/* Maps a page at the address whenever that is free, and keeps it for a moment. */
+static void *map_and_check(void *arg)
+{
+    rival_t *rival = arg;
+    while (!rival->ends && !rival->losses) {
+        volatile char *page =
+            mmap(rival->wanted, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        REQUIRE(page != MAP_FAILED);
+        *page = 1;
+        usleep(200);
+        rival->losses += *page != 1;
+        munmap((void *)page, 1);
+        usleep(50);
+    }
+    return NULL;
+}
+
+TEST(a_fixed_address_never_clobbers_what_another_thread_maps_meanwhile)
+{
+    prepare_ucx();
+    mpool_t *first = new_pool("mpool=shadow,size=1M");
+    mpool_ucx_memory_t memory = {.struct_size = sizeof memory};
+    OK(mpool_ucx_memory(first, &memory));
+    mpool_options_t options = {.struct_size = sizeof options, .context = memory.context};
+    rival_t rival = {.wanted = mmap(NULL, 64 * MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
+    char hints[64];
+    snprintf(hints, sizeof hints, "size=1M,address=%p", rival.wanted);
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, map_and_check, &rival) == 0);
+    munmap(rival.wanted, 64 * MIB);
+    for (int made = 0, tries = 0; made < 300 && tries < 5000; tries++) {
+        mpool_t *pool = NULL;
+        if (mpool_create(hints, &options, &pool) == MPOOL_OK) {
+            made++;
+            usleep(300);
+            OK(mpool_destroy(pool, 0));
+        }
+        usleep(50);
+    }
+    rival.ends = true;
+    pthread_join(thread, NULL);
+    REQUIRE(rival.losses == 0);
+    OK(mpool_destroy(first, 0));
 }
