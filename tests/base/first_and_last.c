@@ -237,7 +237,7 @@ TEST(finalize_counts_a_block_that_changes_tiers_meanwhile)
     set_env_param("mpool_base_debugger", "no");
     OK(mpool_component_register(&slow));
     mpool_t *pool = new_pool("mpool=slow,size=1M,fallback=yes");
-    void *block = strcpy(must_alloc(pool, 100), "kept");
+    void *block = memcpy(must_alloc(pool, 100), "kept", sizeof "kept");
     pthread_t thread;
     EQUAL(pthread_create(&thread, NULL, move_to_the_second_tier, block), 0);
     moving_pool = pool;
