@@ -46,7 +46,7 @@ typedef struct {
 typedef void (*mpool_location_fn)(const mpool_location_t *location, void *arg);
 
 /**
- * Reports each node that backs a range of host memory, in order, without touching it. Size 0
+ * Reports each node that backs a range of host memory, in order, and takes no new page. Size 0
  * means all of the block at `ptr`. It reads /proc/self/smaps, so it is not for a hot path.
  * Neither this nor mpool_list_nodes() needs mpool_init().
  */

@@ -2,8 +2,10 @@
 
 #include "util/error.h"
 #include "util/os.h"
+#include "util/wait.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,6 +15,7 @@
 /* The kernel's mask calls take one more than the bits that they read. */
 #define MAX_NODE (MPOOL_SET_BITS + 1UL)
 #define PAGES_PER_CALL 128
+#define PAGE_IS_PRESENT (UINT64_C(1) << 63)
 
 static mpool_set_t read_nodes(const char *path)
 {
@@ -100,21 +103,43 @@ int mpool_numa_set_thread_policy(const mpool_policy_t *policy)
     return syscall(SYS_set_mempolicy, policy->mode, policy->nodes.words, MAX_NODE) == 0 ? 0 : errno;
 }
 
+/*
+ * NUMA balancing hides a page until its next use, and some kernels' move_pages then finds none. The
+ * page map still shows it, and asking for its node counts as a use. The zero page stays nodeless.
+ */
+static void reveal_if_hidden(int page_map, const void *page, int *node)
+{
+    uint64_t entry = 0;
+    off_t at = (off_t)((uintptr_t)page / mpool_os_page_size() * sizeof entry);
+    if (pread(page_map, &entry, sizeof entry, at) == sizeof entry && (entry & PAGE_IS_PRESENT) &&
+        syscall(SYS_get_mempolicy, &(int){0}, NULL, 0, page, MPOL_F_NODE | MPOL_F_ADDR) == 0)
+        syscall(SYS_move_pages, 0, 1, &page, NULL, node, 0);
+}
+
 int mpool_numa_each_page(const void *base, size_t size, size_t step,
                          void (*visit)(int node, void *arg), void *arg)
 {
-    for (size_t offset = 0; offset < size;) {
+    MPOOL_DEFER_CANCELLATION;
+    int page_map = mpool_os_read_number("", "/proc/sys/kernel/numa_balancing")
+                       ? open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)
+                       : -1;
+    int error = 0;
+    for (size_t offset = 0; offset < size && !error;) {
         const void *pages[PAGES_PER_CALL];
         int nodes[PAGES_PER_CALL];
         size_t count = 0;
         for (; count < PAGES_PER_CALL && offset < size; offset += step)
             pages[count++] = (const char *)base + offset;
-        if (syscall(SYS_move_pages, 0, count, pages, NULL, nodes, 0) != 0)
-            return errno;
-        for (size_t i = 0; i < count; i++)
+        error = syscall(SYS_move_pages, 0, count, pages, NULL, nodes, 0) == 0 ? 0 : errno;
+        for (size_t i = 0; i < count && !error; i++) {
+            if (nodes[i] < 0 && page_map >= 0)
+                reveal_if_hidden(page_map, pages[i], &nodes[i]);
             visit(nodes[i] < 0 ? -1 : nodes[i], arg);
+        }
     }
-    return 0;
+    if (page_map >= 0)
+        close(page_map);
+    return error;
 }
 
 /* Not a mpool_set_t, since a machine may have more than 1024 CPUs. */

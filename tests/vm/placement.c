@@ -10,6 +10,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 static void move_to_cpu(int cpu)
@@ -146,6 +147,27 @@ TEST_EACH(lands_on_the_right_nodes, COUNT_OF(placements), placement_label)
     if (expected->page_size)
         EQUAL(total.page_size, expected->page_size);
     EQUAL(stats_of(pool).fallback, 0);
+}
+
+static void add_located_bytes(const mpool_location_t *location, void *bytes)
+{
+    *(uint64_t *)bytes += location->node >= 0 ? location->bytes : 0;
+}
+
+TEST(pages_that_numa_balancing_hides_are_located)
+{
+    OK(mpool_init());
+    char *block = mpool_alloc(NULL, 16 * MIB, 2 * MIB, 0);
+    memset(block, 1, 8 * MIB);
+    (void)*(volatile char *)(block + 12 * MIB);
+    int node = 0;
+    for (time_t end = time(NULL) + 20; node >= 0 && time(NULL) < end;)
+        syscall(SYS_move_pages, 0, 1, &block, NULL, &node, 0);
+    if (node >= 0)
+        SKIP("this kernel's NUMA balancing hides no page from move_pages");
+    uint64_t located = 0;
+    OK(mpool_locate(block, 0, add_located_bytes, &located));
+    EQUAL(located, 8 * MIB);
 }
 
 /* Allocates and touches blocks of 1 MiB, which must be on these nodes, until NULL. */
