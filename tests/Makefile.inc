@@ -52,6 +52,7 @@ UNIT_TESTS += tests/base/conformance tests/shadow/shadow tests/param/params test
     tests/pages/placement tests/mpool_memkind/pmem tests/reach/attachments tests/heap/stress tests/pool/limits \
     tests/pool/misuse tests/pool/reentry tests/base/first_and_last tests/faults/suite
 UNIT_TESTS += tests/param/open_mpi tests/mpool_hwloc/fork
+tests_mpool_hwloc_fork_LDADD = $(LDADD) -ldl
 UNIT_TESTS += tests/heap/growth tests/heap/decay tests/heap/caps tests/heap/placed tests/reach/share
 EXTRA_DIST += tests/heap/common.h
 UNIT_TESTS += tests/util/metadata tests/heap/without_malloc tests/layer/tiers tests/base/wrapping \
